@@ -1,0 +1,1 @@
+"""A real-time text-to-speech server."""

@@ -1,0 +1,95 @@
+"""What sessions and models say to each other. Host data only, and no torch."""
+
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+Reason = Literal["stop", "length"]
+
+
+class StartupError(Exception):
+    """The server cannot start, for a reason that its operator can mend."""
+
+
+class SpeechError(Exception):
+    """A turn cannot be spoken. `code` is one of the protocol's error codes; the message never quotes users' text."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class ModelInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    sample_rate: int
+    # Of "reference" (cloning), "description" (voice design) and "logprobs".
+    features: frozenset[str]
+    max_segment_chars: int
+    # The model reads English letters and punctuation only: the rest must be spelled out.
+    letters_only: bool = False
+    # Regular expressions: inline tags to keep whole, and those of them to repeat at the start of each later segment.
+    tags: str | None = None
+    leading_tags: str | None = None
+    needs_transcript: bool = False
+    reference_sample_rate: int = 0
+
+
+class Reference(Struct, frozen=True):
+    """A voice as one model knows it: codec frames, time first, and what is said in them ("" if unknown)."""
+
+    text: str
+    frames: np.ndarray
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    """None takes the model's default. A temperature of 0 is greedy; a top_k of 0 and a top_p of 1 filter nothing."""
+
+    seed: int = 0
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+
+
+class SegmentRequest(Struct, frozen=True, kw_only=True):
+    text: str
+    reference: Reference | None = None
+    description: str = ""
+    sampling: Sampling = Sampling()
+    # The segment's place in its turn; with the seed, it addresses the random draws.
+    index: int = 0
+    logprobs: bool = False
+    # When the listener runs out of earlier audio, on time.monotonic(); None before a turn's first audio.
+    dry_at_s: float | None = None
+    speed: float = 1.0
+
+
+class Audio(Struct):
+    """Mono float32 at the model's rate, within [-1, 1]."""
+
+    samples: np.ndarray
+
+
+class Codes(Struct):
+    """One row a step, as sampled."""
+
+    codes: list[list[int]]
+    logprobs: list[list[float]]
+
+
+class Ending(Struct):
+    reason: Reason
+    engine_seconds: float
+    frames: np.ndarray
+
+
+class Stats(Struct, kw_only=True):
+    waiting: int = 0
+    running: int = 0
+    slots: int = 0
+    kv_positions_used: int = 0
+    kv_positions: int = 0
+    prefix_hits: int = 0
+    prefix_misses: int = 0
+    vocoder_streams: int = 0
