@@ -1,0 +1,1 @@
+"""The load generator, the step timer and word error rate."""
