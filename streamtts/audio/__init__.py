@@ -1,0 +1,1 @@
+"""Rates, speeds, encodings, containers and uploaded clips. PyAV is imported only where it is used."""
