@@ -1,1 +1,32 @@
-"""The streamtts SDK."""
+"""The async SDK for a streamtts server. The names here and in `messages` are public; the other modules are not."""
+
+from streamtts_client._client import Client, connect
+from streamtts_client._errors import (
+    AuthenticationError,
+    ConnectionLostError,
+    InvalidRequestError,
+    OverloadedError,
+    SynthesisError,
+    TTSError,
+)
+from streamtts_client._turn import Event, Turn
+from streamtts_client._voices import Voices
+from streamtts_client._wav import WavWriter
+from streamtts_client.messages import Reference, Word
+
+__all__ = [
+    "AuthenticationError",
+    "Client",
+    "ConnectionLostError",
+    "Event",
+    "InvalidRequestError",
+    "OverloadedError",
+    "Reference",
+    "SynthesisError",
+    "TTSError",
+    "Turn",
+    "Voices",
+    "WavWriter",
+    "Word",
+    "connect",
+]

@@ -1,0 +1,61 @@
+"""One exception for each thing that a caller might do about it."""
+
+import msgspec
+
+
+class TTSError(Exception):
+    """Any failure of the server or the connection. `code` is the protocol's error code."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class ConnectionLostError(TTSError):
+    """The server could not be reached, or went away before the turn ended. Connect again."""
+
+
+class AuthenticationError(TTSError):
+    """The API key is missing or wrong, or the server does not answer to this address."""
+
+
+class OverloadedError(TTSError):
+    """The server is full or shutting down. Try again later, or elsewhere."""
+
+
+class InvalidRequestError(TTSError):
+    """The request was refused, and would be again."""
+
+
+class SynthesisError(TTSError):
+    """The server took the turn and could not finish it."""
+
+
+_BY_CODE: dict[str, type[TTSError]] = {
+    "unauthorized": AuthenticationError,
+    "forbidden": AuthenticationError,
+    "overloaded": OverloadedError,
+    "draining": OverloadedError,
+    "internal": SynthesisError,
+    "no_audio": SynthesisError,
+    "timeout": SynthesisError,
+}
+_BY_STATUS = {401: "unauthorized", 403: "forbidden", 429: "overloaded", 503: "overloaded"}
+
+
+def from_code(code: str, message: str) -> TTSError:
+    return _BY_CODE.get(code, InvalidRequestError)(code, message)
+
+
+def from_response(status: int, body: bytes | bytearray) -> TTSError:
+    """A proxy's reply has no JSON body, so the status must do."""
+    code = _BY_STATUS.get(status, "internal" if status >= 500 else "invalid_request")
+    try:
+        error = msgspec.json.decode(body)["error"]
+        return from_code(str(error.get("code") or code), str(error["message"]))
+    except (msgspec.DecodeError, KeyError, TypeError, AttributeError):
+        return from_code(code, f"the server answered HTTP {status} ({code})")

@@ -1,0 +1,67 @@
+"""The server's voice routes."""
+
+import asyncio
+import http.client
+import secrets
+from urllib.parse import quote
+
+import msgspec
+
+from streamtts_client._endpoint import DEFAULT_URL, Endpoint
+from streamtts_client._errors import ConnectionLostError, from_response
+
+TIMEOUT_S = 120
+
+
+class _Voice(msgspec.Struct):
+    name: str
+
+
+class _Listing(msgspec.Struct):
+    voices: list[_Voice]
+
+
+class Voices:
+    """Lists, adds and deletes a server's voices. It needs no open connection."""
+
+    def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None) -> None:
+        self._endpoint = Endpoint(url, api_key)
+
+    async def list(self) -> list[str]:
+        """The names of the built-in voices, then the stored ones."""
+        body = await asyncio.to_thread(self._request, "GET")
+        try:
+            return [voice.name for voice in msgspec.json.decode(body, type=_Listing).voices]
+        except msgspec.DecodeError:
+            raise ConnectionLostError("connection", f"{self._endpoint.host} is not a streamtts server") from None
+
+    async def add(self, name: str, audio: bytes, text: str = "") -> None:
+        """Stores a voice, replacing any of that name. `audio` is an audio file's bytes; `text` is what it says."""
+        boundary = secrets.token_hex(16)
+        fields = {'name="name"': name.encode(), 'name="text"': text.encode(), 'name="audio"; filename="clip"': audio}
+        body = b"".join(
+            f"--{boundary}\r\nContent-Disposition: form-data; {field}\r\n\r\n".encode() + value + b"\r\n"
+            for field, value in fields.items()
+        )
+        body += f"--{boundary}--\r\n".encode()
+        await asyncio.to_thread(self._request, "POST", body=body, form=f"multipart/form-data; boundary={boundary}")
+
+    async def delete(self, name: str) -> None:
+        await asyncio.to_thread(self._request, "DELETE", "/" + quote(name, safe=""))
+
+    def _request(self, method: str, path: str = "", body: bytes | None = None, form: str | None = None) -> bytes:
+        endpoint = self._endpoint
+        headers = endpoint.headers | ({"Content-Type": form} if form else {})
+        kind = http.client.HTTPSConnection if endpoint.secure else http.client.HTTPConnection
+        connection = kind(endpoint.host, timeout=TIMEOUT_S)
+        try:
+            connection.request(method, f"{endpoint.prefix}/v1/audio/voices{path}", body, headers)
+            response = connection.getresponse()
+            content = response.read()
+        except (OSError, http.client.HTTPException) as error:
+            raise ConnectionLostError("connection", f"no answer from {endpoint.host}: {error}") from error
+        finally:
+            connection.close()
+        if response.status >= 300:
+            raise from_response(response.status, content)
+        return content
