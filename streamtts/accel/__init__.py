@@ -1,0 +1,1 @@
+"""Graphs, compilation and kernels. Knows nothing of speech."""

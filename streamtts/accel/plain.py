@@ -1,0 +1,233 @@
+"""Every hot operation in plain PyTorch. These run anywhere, and the Triton kernels are tested against them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+GREEDY_BELOW = 1e-5
+FP8_MAX = 448.0
+
+# A tensor is Snake's alpha for each channel; a float is a leaky ReLU's slope.
+Activation = Tensor | float | None
+
+
+class Matrix(NamedTuple):
+    weight: Tensor  # [out, in]
+    bias: Tensor | None = None
+    scale: Tensor | None = None  # [out], for FP8 weights
+    packed: Any = None
+
+
+class Norm(NamedTuple):
+    gain: Tensor
+    eps: float
+
+
+class Span(NamedTuple):
+    """Consecutive positions of one slot."""
+
+    slot: int
+    start: int
+    length: int
+
+
+@dataclass
+class Paging:
+    """Where a flat batch of tokens lives in the KV pool. Each token attends to its slot's positions up to its own."""
+
+    table: Tensor  # [slots, context]: position -> row of the pool
+    slots: Tensor  # [tokens]
+    positions: Tensor  # [tokens]
+    # Host knowledge, which a graph cannot use: there `spans` is empty, and `context` bounds every position.
+    context: int
+    spans: tuple[Span, ...] = ()
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return self.table[self.slots, self.positions].long()
+
+    @cached_property
+    def groups(self) -> list[tuple[slice, Tensor, Tensor]]:
+        """Tokens that attend as one dense batch, with their pool rows [batch, context] and mask."""
+        singles = next((i for i, span in enumerate(self.spans) if span.length > 1), len(self.slots))
+        shapes = [(singles, 1, self.context)] if singles else []
+        shapes += [(1, span.length, span.start + span.length) for span in self.spans[singles:]]
+        groups, first = [], 0
+        for batch, length, context in shapes:
+            tokens = slice(first, first := first + batch * length)
+            positions = self.positions[tokens].view(batch, length)
+            earlier = torch.arange(context, device=positions.device)
+            # Masked columns repeat the last real one: another request's stale NaN would survive a zero weight.
+            rows = self.table[self.slots[tokens][::length, None], earlier.minimum(positions[:, -1:])]
+            groups.append((tokens, rows, (earlier <= positions[..., None])[:, None]))
+        return groups
+
+
+class Clock(NamedTuple):
+    """Where each row of a codec batch stands in its stream. Tensors are int32 [rows] and count frames."""
+
+    slots: Tensor
+    starts: Tensor  # fed before this batch
+    counts: Tensor  # fed now; a row's later columns are padding
+    ends: Tensor  # the stream's length, if it is known, else more than starts + counts
+    frames: int  # the batch's width
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    if isinstance(activation, Tensor):
+        wide = x.to(activation.dtype)
+        return torch.addcdiv(wide, (wide * activation).sin_().square_(), activation + 1e-9).to(x.dtype)
+    return x if activation is None else F.leaky_relu(x, activation)
+
+
+def rotate(x: Tensor, rope: Tensor) -> Tensor:
+    """Half-split RoPE of x [..., positions, heads, dim], by rope [..., positions, dim]: cosines, then sines."""
+    cos, sin = rope.unsqueeze(-2).chunk(2, -1)
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
+
+
+def quantize(x: Tensor) -> tuple[Tensor, Tensor]:
+    """FP8 values, and a scale for each row."""
+    scale = x.abs().amax(-1).float().clamp_min(1e-12) / FP8_MAX
+    return (x / scale[:, None]).to(torch.float8_e4m3fn), scale
+
+
+class Ops:
+    # Whether padding costs nothing, so that one graph serves any context and any mix of prefill and decode.
+    ragged = False
+
+    def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
+        return Matrix(weight, bias)
+
+    def normalize(self, x: Tensor, norm: Norm) -> Tensor:
+        wide = x.float()
+        return (wide * (wide * wide).mean(-1, keepdim=True).add_(norm.eps).rsqrt_()).to(x.dtype) * norm.gain
+
+    def multiply(self, x: Tensor, matrix: Matrix) -> Tensor:
+        if matrix.scale is None:
+            return F.linear(x, matrix.weight, matrix.bias)
+        return F.linear(x, (matrix.weight.float() * matrix.scale[:, None]).to(x.dtype), matrix.bias)
+
+    def gate(self, x: Tensor) -> Tensor:
+        gate, up = x.chunk(2, -1)
+        return F.silu(gate) * up
+
+    def project(
+        self, x: Tensor, matrix: Matrix, norm: Norm | None = None, gated: bool = False, onto: Tensor | None = None
+    ) -> Tensor:
+        """RMSNorm, a matrix product of x [tokens, in], SwiGLU, and a residual add that overwrites `onto`."""
+        y = self.multiply(x if norm is None else self.normalize(x, norm), matrix)
+        y = self.gate(y) if gated else y
+        return y if onto is None else onto.add_(y)
+
+    def store(self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+        """QK-norm and RoPE of qkv [tokens, all heads, dim]; writes pool [rows, 2, kv heads, dim] and returns q."""
+        kv_heads = pool.shape[2]
+        qk, v = qkv[:, :-kv_heads], qkv[:, -kv_heads:]
+        qk = rotate(qk if norm is None else self.normalize(qk, norm), rope.index_select(0, paging.positions))
+        pool.index_copy_(0, paging.rows, torch.stack([qk[:, -kv_heads:], v], 1))
+        return qk[:, :-kv_heads]
+
+    def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+        """Paged attention of q [tokens, heads, dim], giving [tokens, heads * dim]."""
+        (_, heads, dim), kv_heads, mixed = q.shape, pool.shape[2], []
+        for tokens, rows, mask in paging.groups:
+            batch, length = len(rows), mask.shape[2]
+            k, v = pool.index_select(0, rows.flatten()).view(batch, -1, 2, kv_heads, dim).permute(2, 0, 3, 1, 4)
+            if length == 1:  # the heads that share a KV head stand in for positions, so it is read once
+                out = F.scaled_dot_product_attention(q[tokens].reshape(batch, kv_heads, -1, dim), k, v, mask)
+            else:
+                out = F.scaled_dot_product_attention(q[None, tokens].transpose(1, 2), k, v, mask, enable_gqa=True)
+                out = out.transpose(1, 2)
+            mixed.append(out.reshape(-1, heads * dim))
+        return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
+
+    def attend_short(self, qkv: Tensor, kv_heads: int, rope: Tensor, past: Tensor | None, start: int) -> Tensor:
+        """RoPE and attention within each row of qkv [rows, length, all heads, dim], up to position 16.
+
+        With `past` [rows, positions, 2, kv heads, dim] it is causal, and goes on from `start`; without, it is full.
+        """
+        rows, length = qkv.shape[:2]
+        stop = start + length
+        qk = rotate(qkv[:, :, :-kv_heads], rope[start:stop])
+        q, kv, mask = qk[:, :, :-kv_heads], torch.stack([qk[:, :, -kv_heads:], qkv[:, :, -kv_heads:]], 2), None
+        if past is not None:
+            past[:, start:stop] = kv
+            kv, mask = past[:, :stop], torch.ones(length, stop, dtype=torch.bool, device=q.device).tril(start)
+        k, v = kv.permute(2, 0, 3, 1, 4)
+        out = F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, enable_gqa=True)
+        return out.transpose(1, 2).reshape(rows * length, -1)
+
+    def sample(
+        self, logits: Tensor, uniform: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, filter_first: bool
+    ) -> Tensor:
+        """Draws from logits [rows, n, vocabulary] by inverting the CDF at uniform [rows, n]; settings are [rows].
+
+        The usual order is temperature, top-k, then top-p of what is left, keeping the token that crosses p.
+        With `filter_first`, top-p is of the whole untempered distribution, and the crossing token is dropped.
+        Tokens that tie with a kept one are kept.
+        """
+        logits, size = logits.float(), logits.shape[-1]
+        temperature, top_p = temperature[:, None, None], top_p[:, None, None]
+        top_k = torch.where(top_k > 0, top_k, size)[:, None, None]
+        on_host = logits.is_cpu and not torch.compiler.is_compiling()
+        best = logits.topk(min(size, int(top_k.max())) if on_host else size).values
+        kept = torch.arange(best.shape[-1], device=best.device) < top_k
+        tempered = temperature.clamp_min(GREEDY_BELOW)
+        if filter_first:
+            mass = (best - logits.logsumexp(-1, keepdim=True)).exp().cumsum(-1)
+        else:
+            shares = (best / tempered).masked_fill(~kept, -torch.inf).softmax(-1)
+            mass = shares.cumsum(-1) - shares
+        kept = kept & ((mass <= top_p) | (top_p >= 1))
+        floor = best.gather(-1, (kept.sum(-1, keepdim=True) - 1).clamp_min(0))
+        cdf = (((logits - best[..., :1]) / tempered).clamp_min(-80).exp() * (logits >= floor)).cumsum(-1)
+        drawn = (cdf <= uniform[..., None] * cdf[..., -1:]).sum(-1).clamp_max(size - 1)
+        return torch.where(temperature[..., 0] <= GREEDY_BELOW, logits.argmax(-1), drawn)
+
+    def window(self, x: Tensor, activation: Activation, tails: Tensor | None, clock: Clock, lag: int) -> Tensor:
+        """Activates x [rows, time, channels] and puts each stream's tail before it; `tails` moves on.
+
+        Columns outside the stream are zeroed. That is a convolution's padding, and it hides a slot's last stream.
+        Columns past a row's count are undefined.
+        """
+        x = activate(x, activation)
+        if tails is None:
+            return x
+        rate, history = x.shape[1] // clock.frames, tails.shape[1]
+        x = torch.cat([tails[clock.slots], x], 1)
+        columns = torch.arange(x.shape[1], device=x.device)
+        times = columns + (clock.starts * rate - history - lag)[:, None]
+        x.masked_fill_(((times < 0) | (times >= clock.ends[:, None] * rate))[..., None], 0)
+        rows = torch.arange(len(x), device=x.device)[:, None]
+        tails[clock.slots] = x[rows, columns[:history] + clock.counts[:, None] * rate]
+        return x
+
+    def convolve(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, skip: Tensor | None, clock: Clock | None
+    ) -> Tensor:
+        """An unpadded convolution of x [rows, time, in] by weight [out, taps, in or 1], plus `skip`."""
+        # As a channels-last 2D convolution, which oneDNN and cuDNN run without reordering anything.
+        image, filters = x[:, None].permute(0, 3, 1, 2), weight[:, None].permute(0, 3, 1, 2)
+        y = F.conv2d(image, filters, bias, dilation=(1, dilation), groups=x.shape[2] // weight.shape[2])
+        y = y[:, :, 0].transpose(1, 2)
+        return y if skip is None else y.add_(skip)
+
+
+class PackedOps(Ops):
+    """A CPU step waits for memory, so weights that fit 16 bits are stored so; the arithmetic stays float32."""
+
+    def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
+        if weight.dtype != torch.float32 or (weight.half() - weight).abs().max() > 1e-7:
+            return Matrix(weight, bias)
+        return Matrix(weight, bias, packed=torch.ops.quantized.linear_prepack_fp16(weight.clone(), bias))
+
+    def multiply(self, x: Tensor, matrix: Matrix) -> Tensor:
+        if torch.compiler.is_compiling() or matrix.packed is None:
+            return super().multiply(x, matrix)
+        return torch.ops.quantized.linear_dynamic_fp16.default(x, matrix.packed)

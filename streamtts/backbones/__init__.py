@@ -1,0 +1,1 @@
+"""Backbones own the KV cache: embeddings in, hidden states out."""

@@ -1,0 +1,1 @@
+"""Model families: the interface, loading, and one folder for each."""

@@ -1,0 +1,138 @@
+"""What the engine and the vocoder ask of a model family. A family never sees a socket or a scheduler."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from streamtts.layers.conv import Chunk, Signal
+from streamtts.layers.transformer import Transformer
+from streamtts.models.checkpoint import Checkpoint
+from streamtts.speech import ModelInfo, Reference
+
+# In a prompt's ids, the place of one reference frame.
+AUDIO = -1
+
+
+class Prompt(Struct, frozen=True):
+    """Host data. `frames` fill the AUDIO places of `ids` in order; the first `prefix` ids depend on the voice alone."""
+
+    ids: list[int]
+    frames: np.ndarray | None = None
+    prefix: int = 0
+
+    @property
+    def prefix_key(self) -> bytes:
+        ids = self.ids[: self.prefix]
+        frames = b"" if self.frames is None else self.frames[: ids.count(AUDIO)].tobytes()
+        return hashlib.blake2b(np.array([len(ids), *ids]).tobytes() + frames, digest_size=16).digest()
+
+    def arrays(self, start: int, empty_frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids from `start` on, and a frame for each of them: `empty_frame` at text positions."""
+        ids = np.array(self.ids[start:])
+        frames = np.repeat(empty_frame[None], len(ids), 0)
+        if self.frames is not None:
+            frames[ids == AUDIO] = self.frames[self.ids[:start].count(AUDIO) :]
+        return ids, frames
+
+
+class Rows(NamedTuple):
+    """What a step knows of each request in its batch. Everything is on the device, one entry a row."""
+
+    steps: Tensor  # int64; 0 for the step that ends the prefill
+    state: Tensor  # int64 [rows, state_width]: what the last step returned, or zeros at step 0
+    uniform: Tensor  # float32 [rows, draws] in (0, 1), addressed by seed, segment and step: the only randomness
+    temperature: Tensor
+    top_k: Tensor  # float32, like the other two; 0 filters nothing
+    top_p: Tensor
+
+
+class Step(NamedTuple):
+    frame: Tensor  # [rows, *frame_shape]; legal for the codec even where `done`
+    valid: Tensor  # bool: the frame is audio
+    done: Tensor  # bool: this is the request's last step
+    next_input: Tensor  # [rows, input_width]
+    state: Tensor
+    # For `logprobs`: pairs of logits [rows, n, vocabulary] and the codes [rows, n] drawn from them.
+    draws: Sequence[tuple[Tensor, Tensor]] = ()
+
+
+class Codec(Protocol):
+    samples_per_frame: int
+
+    def decode(self, frames: Tensor, chunk: Chunk | None = None) -> Signal:
+        """Frames [rows, time, *frame_shape] to samples [rows, time * samples_per_frame, 1], with no host sync."""
+
+
+class Family(ABC):
+    hub_ids: ClassVar[tuple[str, ...]]
+    # The released model's config.json, for random weights.
+    full_config: ClassVar[dict[str, Any]]
+    # Files to download besides the config, the tokenizer and the safetensors.
+    extra_files: ClassVar[tuple[str, ...]] = ()
+    # Methods that take and give tensors only, to compile at `compile_level: partial`.
+    compile_targets: ClassVar[tuple[str, ...]] = ()
+
+    info: ModelInfo
+    # Logged at load: any limit that the weights' licence sets.
+    licence_notice: str = ""
+    voices: dict[str, Reference]
+    temperature: float
+    top_k: int
+    top_p: float
+
+    # The transformers whose KV the backbone keeps, and the positions that a request may fill.
+    stacks: Sequence[Transformer]
+    context: int
+    input_width: int
+    hidden_width: int
+    state_width: int = 0
+    draws: int
+    # Steps before the first valid frame.
+    delay_steps: int = 0
+    frame_shape: tuple[int, ...]
+    frame_dtype: torch.dtype  # int64 for codes, float32 for latents
+    codec: Codec
+
+    @abstractmethod
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        """Takes every tensor from the checkpoint. Must work on the meta device."""
+
+    @staticmethod
+    @abstractmethod
+    def matches(config: dict[str, Any]) -> bool:
+        """Whether this config.json is the family's."""
+
+    @abstractmethod
+    def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
+        """Runs on the event loop, so host work only."""
+
+    @abstractmethod
+    def embed(self, prompt: Prompt, start: int) -> Tensor:
+        """Inputs [positions, input_width] for the prompt from `start` on, with no host sync."""
+
+    def forward(self, x: Tensor, stacks: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
+        """Inputs to hidden states [tokens, hidden_width], for prompt and generated positions of many requests."""
+        return stacks[0](x)
+
+    @abstractmethod
+    def step(self, hidden: Tensor, rows: Rows) -> Step:
+        """A pure function of tensors, with no host sync. It is also given padding rows and rows past their end."""
+
+    @abstractmethod
+    def encode(self, samples: Tensor) -> Tensor:
+        """A float32 clip [time] at the reference rate, on the device, to the frames of a Reference."""
+
+    def max_frames(self, text: str) -> int:
+        """Well above what a slow speaker needs. Bytes stand for length, as a CJK character is a whole syllable."""
+        seconds = 3 + 0.16 * (len(text.encode()) + 3 * sum(map(str.isdigit, text)))
+        return int(seconds * self.frames_per_second)
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.info.sample_rate / self.codec.samples_per_frame

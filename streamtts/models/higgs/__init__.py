@@ -1,0 +1,1 @@
+"""Higgs Audio v3, and nano, which shares its architecture."""

@@ -1,0 +1,142 @@
+"""A Qwen3 decoder that draws one code for each codebook in a step, codebook c running c steps behind the first."""
+
+import json
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from streamtts.accel.device import upload
+from streamtts.layers.transformer import Transformer, TransformerShape, rope_table
+from streamtts.models.checkpoint import Checkpoint
+from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
+from streamtts.models.higgs.hifigan import HifiGan
+from streamtts.speech import ModelInfo, Reference
+
+BOOKS, BOC, EOC = 8, 1024, 1025
+AUDIO_VOCABULARY = EOC + 1
+AUDIO_PREFIX = "tied.embedding.modality_embeddings.0."
+MAX_CONTEXT = 4096
+
+
+class Higgs(Family):
+    hub_ids = ("bosonai/higgs-audio-v3-tts-4b", "bosonai/higgs-tts-3-4b")
+    full_config: ClassVar[dict[str, Any]] = {
+        "model_type": "higgs_multimodal_qwen3",
+        "text_config": {
+            "vocab_size": 151936,
+            "hidden_size": 2560,
+            "num_hidden_layers": 36,
+            "num_attention_heads": 32,
+            "num_key_value_heads": 8,
+            "head_dim": 128,
+            "intermediate_size": 9728,
+            "rms_norm_eps": 1e-6,
+            "max_position_embeddings": 32768,
+            "rope_parameters": {"rope_theta": 1000000},
+        },
+    }
+
+    draws = BOOKS
+    delay_steps = BOOKS - 1
+    # The last seven rows, then the count of rows since the first codebook ended.
+    state_width = delay_steps * BOOKS + 1
+    frame_shape = (BOOKS,)
+    frame_dtype = torch.int64
+
+    @staticmethod
+    def matches(config: dict[str, Any]) -> bool:
+        return config.get("model_type") == "higgs_multimodal_qwen3"
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        config, weights = checkpoint.config["text_config"], checkpoint.weights()
+        self.ops, self.device = weights.ops, weights.device
+        self.input_width = self.hidden_width = width = config["hidden_size"]
+        self.context = min(config["max_position_embeddings"], MAX_CONTEXT)
+        shape = TransformerShape(
+            width=width,
+            layers=config["num_hidden_layers"],
+            heads=config["num_attention_heads"],
+            kv_heads=config["num_key_value_heads"],
+            head_dim=config["head_dim"],
+            ffn=config["intermediate_size"],
+            eps=config["rms_norm_eps"],
+            qk_norm=True,
+        )
+        rope = rope_table(self.context, shape.head_dim, config["rope_parameters"]["rope_theta"])
+        self.stacks = [Transformer(weights.under("body."), shape, rope)]
+        self.text_table = weights.take("tied.embedding.text_embedding.weight", config["vocab_size"], width)
+        self.audio_table = weights.take(AUDIO_PREFIX + "embedding.weight", BOOKS * AUDIO_VOCABULARY, width)
+        self.head = self.ops.pack(self.audio_table, None)
+        weights.skip(r"tied\.head\..*")  # copies of the two tables
+        self.books = torch.arange(BOOKS, device=self.device)
+        self.offsets = self.books * AUDIO_VOCABULARY
+
+        self.tokenizer = checkpoint.tokenizer()
+        names = ("tts", "ref_text", "ref_audio", "text", "audio")
+        self.marks = {name: self.tokenizer.special(f"<|{name}|>") for name in names}
+        self.voices = {}
+        if checkpoint.folder and (checkpoint.folder / "voices.json").is_file():
+            voices = json.loads(checkpoint.path("voices.json").read_bytes())
+            self.voices = {name: Reference(voice["text"], np.array(voice["codes"])) for name, voice in voices.items()}
+
+        self.codec = HifiGan(weights.under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype))
+        self.temperature, self.top_k, self.top_p = 0.5, 30, 1.0
+        self.info = ModelInfo(
+            name=checkpoint.name,
+            sample_rate=checkpoint.config["codec_config"]["sample_rate"],
+            features=frozenset({"logprobs"}),
+            max_segment_chars=200,
+            letters_only=True,
+        )
+
+    def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
+        voice, rows = [self.marks["tts"]], None
+        if reference is not None:
+            if reference.text:
+                voice += [self.marks["ref_text"], *self.tokenizer.encode(reference.text, self.info.tags)]
+            rows = delay(reference.frames)
+            voice += [self.marks["ref_audio"], *[AUDIO] * len(rows)]
+        spoken = [self.marks["text"], *self.tokenizer.encode(text, self.info.tags), self.marks["audio"]]
+        return Prompt(voice + spoken, rows, prefix=len(voice))
+
+    def embed(self, prompt: Prompt, start: int) -> Tensor:
+        ids, rows = prompt.arrays(start, np.zeros(BOOKS, np.int64))
+        if AUDIO not in ids:
+            return F.embedding(upload(ids, self.device), self.text_table)
+        tokens = upload(ids, self.device)
+        text, audio = F.embedding(tokens.clamp_min(0), self.text_table), self._embed_rows(upload(rows, self.device))
+        return torch.where(tokens[:, None] == AUDIO, audio, text)
+
+    def step(self, hidden: Tensor, rows: Rows) -> Step:
+        logits = self.ops.project(hidden, self.head).unflatten(1, (BOOKS, AUDIO_VOCABULARY))
+        row = self.ops.sample(logits, rows.uniform, rows.temperature, rows.top_k, rows.top_p, False)
+        row = row.masked_fill(self.books > rows.steps[:, None], BOC)
+        recent, ended = torch.cat([rows.state[:, :-1], row], 1), rows.state[:, -1:]
+        ended = ended + ((ended > 0) | (row[:, :1] == EOC))
+        frame = recent[:, :: BOOKS + 1]  # the diagonal of the last eight rows undoes the delay
+        return Step(
+            frame=frame.masked_fill(frame >= BOC, 0),
+            valid=rows.steps >= self.delay_steps,
+            done=ended[:, 0] == self.delay_steps,
+            next_input=self._embed_rows(row),
+            state=torch.cat([recent[:, BOOKS:], ended], 1),
+            draws=[(logits, row)],
+        )
+
+    def encode(self, samples: Tensor) -> Tensor:
+        raise NotImplementedError("nano's codec has no encoder")
+
+    def _embed_rows(self, rows: Tensor) -> Tensor:
+        return F.embedding(rows + self.offsets, self.audio_table).sum(1)
+
+
+def delay(frames: np.ndarray) -> np.ndarray:
+    """Frames [T, 8] to rows [T + 7, 8]: codebook c starts c rows late, after BOC, and is followed by EOC."""
+    rows = np.full((len(frames) + BOOKS - 1, BOOKS), EOC)
+    for book in range(BOOKS):
+        rows[:book, book] = BOC
+        rows[book : book + len(frames), book] = frames[:, book]
+    return rows
