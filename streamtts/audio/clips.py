@@ -73,7 +73,7 @@ def _decode(data: bytes, max_s: float, warnings: list[str]) -> Iterator[tuple[in
 
     seconds, damaged = 0.0, False
     try:
-        with av.open(io.BytesIO(data), options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=_OPTIONS, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise _refusal("has no audio track")
             for packet in container.demux(container.streams.audio[0]):

@@ -20,6 +20,13 @@ class Stretcher:
         self._fade_in = (np.sin(np.linspace(0, np.pi / 2, self._hop)) ** 2).astype(np.float32)
         self._reset()
 
+    def _reset(self) -> None:
+        self._buffer = np.zeros(0, np.float32)
+        self._dropped = 0
+        self._produced = 0
+        # Where the input goes on after the last hop.
+        self._follower = 0
+
     def push(self, samples: np.ndarray) -> np.ndarray:
         self._buffer = np.concatenate([self._buffer, samples])
         received = self._dropped + len(self._buffer)
@@ -37,13 +44,6 @@ class Stretcher:
         rest = self.push(np.zeros(4 * self._hop + self._search, np.float32))[:owed]
         self._reset()
         return rest
-
-    def _reset(self) -> None:
-        self._buffer = np.zeros(0, np.float32)
-        self._dropped = 0
-        self._produced = 0
-        # Where the input goes on after the last hop.
-        self._follower = 0
 
     def _nominal(self) -> int:
         return round(self._produced * self._speed)

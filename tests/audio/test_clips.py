@@ -1,0 +1,150 @@
+import random
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from streamtts.audio import clips
+from streamtts.audio.clips import read_clip
+from streamtts.speech import SpeechError
+from tests.recordings import hum, mangle, record, similarity
+
+
+def read(data, max_s=30):
+    return read_clip(data, 16000, max_s)
+
+
+def refusal(data, max_s=30):
+    with pytest.raises(SpeechError) as caught:
+        read(data, max_s)
+    assert caught.value.code == "bad_reference"
+    return caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate", "layout"),
+    [
+        ("wav", 48000, "stereo"),
+        ("wav", 192000, "5.1"),
+        ("wav", 12345, "hexadecagonal"),
+        ("wav-8", 11025, "mono"),
+        ("wav-24", 96000, "stereo"),
+        ("wav-float", 44100, "stereo"),
+        ("wav-mulaw", 8000, "mono"),
+        ("flac", 44100, "7.1"),
+        ("mp3", 44100, "stereo"),
+        ("mp3", 22050, "mono"),
+        ("ogg", 48000, "mono"),
+        ("ogg", 48000, "7.1"),
+        ("webm", 48000, "stereo"),
+    ],
+)
+def test_one_recording_is_the_same_clip_in_any_format_rate_and_channel_count(kind, rate, layout):
+    clip, original = read(record(None, kind, rate, layout)), hum(rate=16000)
+    assert clip.samples.dtype == np.float32
+    assert clip.seconds == pytest.approx(1.5, abs=0.03)
+    assert similarity(clip.samples, original) > 0.99
+    assert clip.samples.std() == pytest.approx(original.std(), rel=0.15)
+    assert clip.warnings == []
+
+
+@pytest.mark.parametrize("kind", ["wav", "mp3"])
+def test_speech_in_only_the_second_channel_is_kept(kind):
+    clip = read(record(np.stack([0 * hum(), hum()], axis=1), kind, layout="stereo"))
+    assert similarity(clip.samples, hum(rate=16000)) > 0.99
+
+
+def test_a_wav_of_unknown_length_is_read_to_its_end():
+    data = bytearray(record())
+    size_at = data.index(b"data") + 4
+    data[4:8] = data[size_at : size_at + 4] = b"\xff" * 4
+    assert read(bytes(data)).seconds == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("peak_db", [-30, -45, -55])
+def test_a_quiet_clip_is_brought_up_to_a_speaking_level(peak_db):
+    clip = read(record(hum() / hum().max() * 10 ** (peak_db / 20)))
+    assert 0.15 < clip.samples.max() < 1
+    assert clip.warnings == []
+
+
+def test_a_quiet_clip_that_a_click_keeps_from_being_levelled_gets_a_warning():
+    samples = hum() / 100
+    samples[5000:5010] = 0.9
+    clip = read(record(samples))
+    assert np.abs(clip.samples).max() <= 1
+    assert "quiet" in clip.warnings[0]
+
+
+def test_floats_beyond_full_scale_are_brought_down():
+    assert np.abs(read(record(hum() * 32768, "wav-float")).samples).max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "webm"])
+@pytest.mark.parametrize("seconds", [1.1, 1.33, 1.5])
+def test_a_clip_cut_mid_speech_gets_a_warning_and_a_pause_to_end_on(kind, seconds):
+    clip = read(record(hum(seconds=seconds, pause_s=0), kind))
+    assert "mid-speech" in clip.warnings[0]
+    assert not clip.samples[-4000:].any()
+
+
+@pytest.mark.parametrize("samples", [0 * hum(), 0 * hum() + 0.3, hum() / 20000, np.eye(1, 36000, 900)[0]])
+def test_silence_is_refused_even_with_an_offset_or_a_click(samples):
+    assert "silent" in refusal(record(samples, "wav-float"))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e30])
+def test_samples_that_are_not_sound_are_refused(value):
+    samples = hum()
+    samples[777] = value
+    assert "not finite" in refusal(record(samples, "wav-float"))
+
+
+@pytest.mark.parametrize("data", [b"", b"RIFF", b"plain text\n" * 99, record(kind="aiff"), record(kind="m4a")], ids=len)
+def test_anything_but_the_listed_formats_is_refused(data):
+    assert "WAV, FLAC, MP3, Ogg or WebM" in refusal(data)
+
+
+def test_a_clip_too_short_or_at_an_absurd_rate_is_refused():
+    assert "at least 0.5 s" in refusal(record(hum()[:2400]))
+    assert "rate of 100 Hz" in refusal(record(hum(), rate=100))
+
+
+def test_a_playlist_opens_neither_a_url_nor_a_path(tmp_path, monkeypatch):
+    (tmp_path / "private.wav").write_bytes(record())
+    monkeypatch.chdir(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        for target in ["private.wav", f"http://127.0.0.1:{listener.getsockname()[1]}/private.wav"]:
+            assert "not readable" in refusal(f"ffconcat version 1.0\nfile '{target}'\n".encode())
+            hls = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{target}\n#EXT-X-ENDLIST\n"
+            assert "not readable" in refusal(hls.encode())
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_decoding_stops_at_the_length_limit(monkeypatch):
+    assert read(record(hum(seconds=2), "flac"), max_s=2).seconds == pytest.approx(2)
+    decoded = []
+    monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(frame.samples) or np.zeros(frame.samples))
+    assert "limit of 2 s" in refusal(record(np.zeros(8000 * 120), "flac", 8000), max_s=2)
+    assert 8000 < sum(decoded) <= 16000
+
+
+@pytest.mark.parametrize("kind", ["wav", "wav-float", "flac", "mp3", "ogg", "webm"])
+def test_a_damaged_file_gives_a_usable_clip_or_a_refusal(kind):
+    rng, data, outcomes = random.Random(kind), record(kind=kind), set()
+    for _ in range(80):
+        try:
+            assert np.abs(read(mangle(data, rng)).samples).max() <= 1.0001
+            outcomes.add("clip")
+        except SpeechError as error:
+            outcomes.add(error.code)
+    assert outcomes == {"clip", "bad_reference"}
+
+
+def test_pyav_is_not_imported_until_it_is_needed():
+    modules = "streamtts.audio.stream, streamtts.audio.containers, streamtts.voices.library"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'av' not in sys.modules"], check=True)
