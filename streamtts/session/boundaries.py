@@ -1,0 +1,73 @@
+"""Where a speaker may stop: the ends of sentences and clauses, and the least bad place when there is neither."""
+
+from collections.abc import Sequence
+
+import regex
+
+from streamtts.session.abbreviations import LEADING, MONTHS, NUMBERED, SENTENCE_STARTER, TRAILING, UNITS, any_of
+from streamtts.session.lexer import Token
+
+# Matched backwards from a word's end, past closing quotes, brackets, emphasis and emoji.
+_STOP = regex.compile(r"(?r)[\p{Sentence_Terminal}…]([^\p{L}\p{N}\p{Sentence_Terminal},;:，、]*+)")
+_PAUSE = regex.compile(r"(?r)[,;:，、；：،؛—–][^\p{L}\p{N},;:，、；：،؛—–]*+")
+_CLOSER = regex.compile(r"[\"'\p{Pe}\p{Pf}]")
+_LEADING = regex.compile(rf"\W*+{any_of(*LEADING)}\.")
+_NUMBERED = regex.compile(rf"\W*+{any_of(*NUMBERED)}\.")
+_SHORT = regex.compile(rf"[\W\d]*+(?:{any_of(*TRAILING, *MONTHS, *UNITS)}|\p{{Lu}}|\p{{L}}(?:\.\p{{L}})++)\.\W*+")
+_ITEM_NUMBER = regex.compile(r"\W*+\d{1,3}\.\W*+")
+_STARTER = regex.compile(rf"\W*+{SENTENCE_STARTER}")
+_CONNECTIVE = regex.compile(
+    "and|but|or|so|because|although|though|while|when|where|which|who|that|if|unless|until|after|before|with|without"
+)
+_CLINGING = regex.compile(r"(?i)an?|the|of|to|my|your|his|her|its|our|their|.*[\d.]")
+
+
+def ends_sentence(token: Token, following: Token | None, *, opens_line: bool) -> bool | None:
+    """None if that depends on the following word, and it has not come yet."""
+    if following and starts_line(following):
+        return True
+    stop = None if token.is_tag else _STOP.match(token.text)
+    if not stop or _LEADING.fullmatch(token.text) or (opens_line and _ITEM_NUMBER.fullmatch(token.text)):
+        return False
+    if _NUMBERED.fullmatch(token.text):
+        return following and not following.text[0].isdigit()
+    if _SHORT.fullmatch(token.text):
+        return following and bool(_STARTER.match(following.text))
+    if _CLOSER.search(stop[1]) or token.text.endswith(("..", "…")):
+        return following and not following.text[0].islower()  # "Really?" she asked.
+    return True
+
+
+def starts_line(token: Token) -> bool:
+    """A line that starts in lower case is taken for the rest of a wrapped one."""
+    return token.gap == "\n" and not token.text[0].islower()
+
+
+def has_stop(text: str) -> bool:
+    return bool(_STOP.match(text))
+
+
+def has_pause(text: str) -> bool:
+    return bool(_PAUSE.match(text))
+
+
+def best_cut(words: Sequence[str], sizes: Sequence[int], limit: int) -> int:
+    """How many of `words`, which together pass `limit`, to keep: at least one, and not so many as to strand a few."""
+    total = sum(sizes)
+    best, best_rank, size = 1, -1, 0
+    for count in range(1, len(words)):
+        size += sizes[count - 1]
+        if size > limit:
+            break
+        last = words[count - 1]
+        if size < limit // 4 or total - size < limit // 8:
+            rank = 0
+        elif has_pause(last):
+            rank = 4
+        elif _CLINGING.fullmatch(last):
+            rank = 1
+        else:
+            rank = 3 if _CONNECTIVE.fullmatch(words[count]) else 2
+        if rank >= best_rank:
+            best, best_rank = count, rank
+    return best
