@@ -9,12 +9,14 @@ import torch
 
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
+from streamtts.models.fish.family import Fish
 from streamtts.models.higgs.family import Higgs
+from streamtts.models.voxcpm.family import VoxCPM
 from streamtts.speech import StartupError
 
 log = logging.getLogger(__name__)
 
-FAMILIES: list[type[Family]] = [Higgs]
+FAMILIES: list[type[Family]] = [Higgs, Fish, VoxCPM]
 NANO = Path(__file__).parent / "higgs" / "nano"
 
 
