@@ -10,15 +10,26 @@ from torch import Tensor
 
 from streamtts.accel.device import upload
 from streamtts.layers.transformer import Transformer, TransformerShape, rope_table
+from streamtts.layers.weights import Weights
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
+from streamtts.models.higgs.dac import BOOKS, SAMPLE_RATE, Dac, read_codebooks
+from streamtts.models.higgs.encoder import Encoder
 from streamtts.models.higgs.hifigan import HifiGan
-from streamtts.speech import ModelInfo, Reference
+from streamtts.models.higgs.tags import LEADING_TAGS, TAGS
+from streamtts.speech import ModelInfo, Reference, SpeechError
 
-BOOKS, BOC, EOC = 8, 1024, 1025
+BOC, EOC = 1024, 1025
 AUDIO_VOCABULARY = EOC + 1
 AUDIO_PREFIX = "tied.embedding.modality_embeddings.0."
-MAX_CONTEXT = 4096
+MAX_CONTEXT, MAX_STEPS = 4096, 2048
+# Parts of the codec that only its training used.
+UNUSED = r"(decoder_semantic|fc1)\..*|.*\.codebook\.(inited|cluster_size|embed_avg)|semantic_model\.masked_spec_embed"
+LICENCE_NOTICE = (
+    "Higgs Audio v3 is for research and non-commercial use only, under the Boson Higgs Audio v3 Research and "
+    "Non-Commercial License. Production, hosted or paid use needs a written licence from Boson AI, and cloning a "
+    "real voice needs its owner's consent."
+)
 
 
 class Higgs(Family):
@@ -66,6 +77,9 @@ class Higgs(Family):
             qk_norm=True,
         )
         rope = rope_table(self.context, shape.head_dim, config["rope_parameters"]["rope_theta"])
+        is_nano = "codec_config" in checkpoint.config
+        if not is_nano:
+            rope = rope.to(weights.dtype)  # it was trained on a table rounded to bfloat16
         self.stacks = [Transformer(weights.under("body."), shape, rope)]
         self.text_table = weights.take("tied.embedding.text_embedding.weight", config["vocab_size"], width)
         self.audio_table = weights.take(AUDIO_PREFIX + "embedding.weight", BOOKS * AUDIO_VOCABULARY, width)
@@ -82,7 +96,15 @@ class Higgs(Family):
             voices = json.loads(checkpoint.path("voices.json").read_bytes())
             self.voices = {name: Reference(voice["text"], np.array(voice["codes"])) for name, voice in voices.items()}
 
-        self.codec = HifiGan(weights.under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype))
+        self.encoder: Encoder | None = None
+        codec_weights = weights.under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype)
+        if is_nano:
+            self._finish_nano(checkpoint, codec_weights)
+        else:
+            self._finish_v3(checkpoint, codec_weights)
+
+    def _finish_nano(self, checkpoint: Checkpoint, codec_weights: Weights) -> None:
+        self.codec = HifiGan(codec_weights)
         self.temperature, self.top_k, self.top_p = 0.5, 30, 1.0
         self.info = ModelInfo(
             name=checkpoint.name,
@@ -90,6 +112,24 @@ class Higgs(Family):
             features=frozenset({"logprobs"}),
             max_segment_chars=200,
             letters_only=True,
+        )
+
+    def _finish_v3(self, checkpoint: Checkpoint, codec_weights: Weights) -> None:
+        codebooks = read_codebooks(codec_weights)
+        self.codec, self.encoder = Dac(codec_weights, codebooks), Encoder(codec_weights, codebooks)
+        codec_weights.skip(UNUSED)
+        self.licence_notice = LICENCE_NOTICE
+        # Those of sglang-omni's speech endpoint, which were chosen by word error.
+        self.temperature, self.top_k, self.top_p = 0.8, 30, 0.8
+        self.info = ModelInfo(
+            name=checkpoint.name,
+            sample_rate=SAMPLE_RATE,
+            features=frozenset({"logprobs", "reference"}),
+            # About 20 s of English. In Chinese it is over a minute, which still fits MAX_STEPS.
+            max_segment_chars=300,
+            tags=TAGS,
+            leading_tags=LEADING_TAGS,
+            reference_sample_rate=SAMPLE_RATE,
         )
 
     def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
@@ -115,6 +155,7 @@ class Higgs(Family):
         row = self.ops.sample(logits, rows.uniform, rows.temperature, rows.top_k, rows.top_p, False)
         row = row.masked_fill(self.books > rows.steps[:, None], BOC)
         recent, ended = torch.cat([rows.state[:, :-1], row], 1), rows.state[:, -1:]
+        # EOC counts from row 0, as in vllm-omni; sglang-omni overlooks it before row 8.
         ended = ended + ((ended > 0) | (row[:, :1] == EOC))
         frame = recent[:, :: BOOKS + 1]  # the diagonal of the last eight rows undoes the delay
         return Step(
@@ -127,7 +168,12 @@ class Higgs(Family):
         )
 
     def encode(self, samples: Tensor) -> Tensor:
-        raise NotImplementedError("nano's codec has no encoder")
+        if self.encoder is None:
+            raise SpeechError("unsupported", "nano cannot clone a voice: its codec has no encoder")
+        return self.encoder(samples)
+
+    def max_frames(self, text: str) -> int:
+        return min(super().max_frames(text), MAX_STEPS - self.delay_steps)
 
     def _embed_rows(self, rows: Tensor) -> Tensor:
         return F.embedding(rows + self.offsets, self.audio_table).sum(1)

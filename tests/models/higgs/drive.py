@@ -1,0 +1,43 @@
+"""Runs the family without the engine."""
+
+import torch
+
+from streamtts.accel.plain import Paging, Span
+from streamtts.models.family import Rows
+from streamtts.models.registry import build, find
+
+
+def load(folder):
+    return build(find(str(folder)))
+
+
+def first_rows(family, count=1, temperature=0.0, top_k=0, top_p=1.0):
+    settings = (torch.full((count,), float(value)) for value in (temperature, top_k, top_p))
+    state = torch.zeros(count, family.state_width, dtype=torch.int64)
+    return Rows(torch.zeros(count, dtype=torch.int64), state, torch.full((count, family.draws), 0.5), *settings)
+
+
+def generate(family, prompt, limit, seed=0, **sampling):
+    """The steps of one request, up to its end or the limit."""
+    (stack,), ops = family.stacks, family.ops
+    context = len(prompt.ids) + limit
+    pools = torch.zeros(stack.shape.layers, context, 2, stack.shape.kv_heads, stack.shape.head_dim)
+
+    def extend(x, start):
+        positions, span = torch.arange(start, start + len(x)), Span(0, start, len(x))
+        paging = Paging(torch.arange(context)[None], torch.zeros_like(positions), positions, context, (span,))
+
+        def attention(index, qkv):
+            q = ops.store(qkv, stack.layers[index].qk_norm, stack.rope, pools[index], paging)
+            return ops.attend(q, pools[index], paging)
+
+        return stack(x, attention)[-1:]
+
+    rows, random = first_rows(family, **sampling), torch.Generator().manual_seed(seed)
+    hidden, steps = extend(family.embed(prompt, 0), 0), []
+    for position in range(len(prompt.ids), context):
+        steps.append(step := family.step(hidden, rows._replace(uniform=torch.rand(1, 8, generator=random))))
+        if step.done:
+            break
+        hidden, rows = extend(step.next_input, position), rows._replace(steps=rows.steps + 1, state=step.state)
+    return steps
