@@ -73,7 +73,7 @@ class Clock(NamedTuple):
     slots: Tensor
     starts: Tensor  # fed before this batch
     counts: Tensor  # fed now; a row's later columns are padding
-    ends: Tensor  # the stream's length, if it is known, else more than starts + counts
+    ends: Tensor  # that the stream has so far; any fed past them are filler
     frames: int  # the batch's width
 
 

@@ -1,0 +1,1 @@
+"""Threads that share nothing but mailboxes. Knows nothing of speech."""

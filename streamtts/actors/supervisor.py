@@ -1,0 +1,55 @@
+"""Starts, watches and stops actors. It never restarts one: a dead actor's device state cannot be trusted."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from streamtts.actors.actor import Actor
+from streamtts.actors.mailbox import LoopMailbox
+
+log = logging.getLogger(__name__)
+
+STOP_TIMEOUT_S = 3.0
+
+
+class Supervisor:
+    """Lives on the event loop, where it calls `on_failure` with the cause when an actor dies or hangs."""
+
+    def __init__(self, hang_timeout_s: float, on_failure: Callable[[str], None]) -> None:
+        self._hang_timeout_s = hang_timeout_s
+        self._failures = LoopMailbox(on_failure)
+        self._threads: dict[Actor, threading.Thread] = {}
+        self._watchdog = asyncio.create_task(self._watch())
+
+    def start(self, actor: Actor, setting: AbstractContextManager[object]) -> None:
+        """`setting` is entered on the actor's thread, for whatever is set per thread."""
+
+        def run() -> None:
+            try:
+                with setting:
+                    actor.run()
+            except BaseException as error:
+                log.exception("The %s died", actor.name)
+                self._failures.put(f"the {actor.name} died: {type(error).__name__}")
+
+        # A daemon, so that a hung actor cannot keep the process alive.
+        self._threads[actor] = threading.Thread(target=run, name=actor.name, daemon=True)
+        self._threads[actor].start()
+
+    async def stop(self) -> None:
+        self._watchdog.cancel()
+        for actor in self._threads:
+            actor.inbox.put(None)
+        await asyncio.gather(*(asyncio.to_thread(thread.join, STOP_TIMEOUT_S) for thread in self._threads.values()))
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(self._hang_timeout_s / 4)
+            for actor in self._threads:
+                since_s = actor.working_since_s
+                if since_s is not None and time.monotonic() - since_s > self._hang_timeout_s:
+                    self._failures.put(f"the {actor.name} hung for over {self._hang_timeout_s:g} s")
+                    return

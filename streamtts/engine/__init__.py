@@ -1,0 +1,1 @@
+"""The continuously batched decode loop. It never names a model family."""

@@ -1,0 +1,94 @@
+"""The engine's loop: take messages, launch the next step, then settle the one before."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from streamtts.actors.actor import Actor
+from streamtts.engine.messages import Abort, Drawn, Opened, Request, StepOutput
+from streamtts.engine.runner import Flight, Runner
+from streamtts.engine.scheduler import Scheduler
+from streamtts.speech import Stats
+
+log = logging.getLogger(__name__)
+
+
+class Engine(Actor[Request | Abort, StepOutput]):
+    name = "engine"
+
+    def __init__(self, scheduler: Scheduler, runner: Runner, lookahead: bool) -> None:
+        super().__init__()
+        self.scheduler, self.runner, self._lookahead = scheduler, runner, lookahead
+        self.on_step: Callable[[float], None] = lambda seconds: None
+        self._flight: Flight | None = None
+        self._resolved_at_s = 0.0
+        self._opened: list[Opened] = []
+        self._publish_stats()
+
+    def receive(self, message: Request | Abort) -> None:
+        if isinstance(message, Abort):
+            self.scheduler.abort(message.id)
+        else:
+            self._opened.append(Opened(message.id, message.dry_at_s, message.speed))
+            self.scheduler.submit(message)
+
+    def work(self) -> bool:
+        flight = self._launch()
+        if self._lookahead:
+            flight, self._flight = self._flight, flight
+        output = StepOutput(self._opened, [], np.empty(0), [], [], 0.0)
+        if flight is not None:
+            self._resolve(flight, output)
+        self._opened, output.ended = [], self.scheduler.take_ended()
+        self._publish_stats()
+        if output.opened or output.step_s or output.ended:
+            self.outbox.put(output)
+        return bool(self.scheduler.running or self.scheduler.waiting)
+
+    def _launch(self) -> Flight | None:
+        for sequence in self.scheduler.admit():
+            try:
+                self.runner.admit(sequence)
+            except Exception as error:
+                self.scheduler.end(sequence, "failed", self._survive(error))
+        if (batch := self.scheduler.next_batch()) is None:
+            return None
+        try:
+            return self.runner.launch(batch)
+        except Exception as error:
+            self.scheduler.fail(batch, self._survive(error))
+            return None
+
+    def _resolve(self, flight: Flight, output: StepOutput) -> None:
+        result, sequences = self.runner.resolve(flight), flight.batch.sequences
+        now_s = time.monotonic()
+        output.step_s, self._resolved_at_s = now_s - max(flight.launched_at_s, self._resolved_at_s), now_s
+        self.on_step(output.step_s)
+        # A sequence that ended while this step was in flight has a row in it, which is dropped.
+        kept = [row for row, valid in enumerate(result.valid) if valid and not sequences[row].over]
+        output.ids, output.frames = [sequences[row].request.id for row in kept], result.frames[kept]
+        if result.drawn is not None:
+            for sequence, codes, logprobs in zip(sequences[: len(result.valid)], *result.drawn):
+                if sequence.request.logprobs and not sequence.over:
+                    output.drawn.append(Drawn(sequence.request.id, codes.astype(int).tolist(), logprobs.tolist()))
+        self.scheduler.settle(flight.batch, result.done)
+
+    def _survive(self, error: Exception) -> str:
+        log.exception("A step failed")
+        self.runner.graphs.synchronize()  # a faulted device raises again here, which kills the actor
+        return f"the engine failed: {type(error).__name__}"
+
+    def _publish_stats(self) -> None:
+        """A snapshot, as other threads may not look at the scheduler."""
+        scheduler, cache = self.scheduler, self.runner.backbone
+        self.stats = Stats(
+            waiting=len(scheduler.waiting),
+            running=len(scheduler.running),
+            slots=len(scheduler.running) + len(scheduler.free_slots),
+            kv_positions_used=cache.positions_used,
+            kv_positions=cache.positions,
+            prefix_hits=scheduler.prefix_hits,
+            prefix_misses=scheduler.prefix_misses,
+        )

@@ -1,0 +1,18 @@
+"""Random numbers addressed by (seed, segment, step, draw), so that a request's neighbours cannot shift them."""
+
+import hashlib
+
+import numpy as np
+
+
+def random_key(seed: int, segment: int) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{seed} {segment}".encode(), digest_size=8).digest())
+
+
+def uniform(keys: np.ndarray, steps: np.ndarray, draws: int) -> np.ndarray:
+    """[draws, rows] in (0, 1), exact in float32: the SplitMix64 sequence of each key."""
+    counters = steps.astype(np.uint64) * np.uint64(draws) + np.arange(1, draws + 1, dtype=np.uint64)[:, None]
+    x = keys + counters * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((x >> np.uint64(41)).astype(np.float32) + 0.5) / (1 << 23)

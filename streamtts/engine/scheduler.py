@@ -1,0 +1,142 @@
+"""Chooses who runs in each step, and owns the slots. No torch."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from streamtts.backbones.base import KVCache
+from streamtts.engine.messages import Ended, Outcome, Request
+
+# A new turn is served like a stream that has this much audio left.
+NEW_TURN_LEAD_S = 0.5
+REMEMBERED_ABORTS = 1024
+
+
+@dataclass(eq=False, slots=True)
+class Sequence:
+    request: Request
+    slot: int
+    prompt_length: int
+    # Positions and steps that have been launched, which may be one step ahead of what has been resolved.
+    fed: int
+    steps: int = 0
+    in_flight: int = 0
+    over: bool = False
+    admitted_at_s: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Batch:
+    """One token of each decoding sequence, then the prefill chunks."""
+
+    sequences: list[Sequence] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    decoding: int = 0
+    # The step that each sequence takes. Only the last chunk can leave its prompt unfinished, and it takes none.
+    steps: list[int] = field(default_factory=list)
+
+
+class Scheduler:
+    def __init__(self, cache: KVCache, slots: int, prefill_chunk: int, prefix_cache: bool = True) -> None:
+        self._cache, self._prefill_chunk, self._prefix_cache = cache, prefill_chunk, prefix_cache
+        self.free_slots = list(reversed(range(slots)))
+        self.waiting: dict[int, tuple[float, Request]] = {}
+        self.running: dict[int, Sequence] = {}
+        self.prefix_hits = self.prefix_misses = 0
+        self._early_aborts: deque[int] = deque(maxlen=REMEMBERED_ABORTS)
+        self._ended: list[Ended] = []
+
+    def submit(self, request: Request) -> None:
+        if request.id in self._early_aborts:
+            self._ended.append(Ended(request.id, "cancelled"))
+        else:
+            self.waiting[request.id] = request.dry_at_s or time.monotonic() + NEW_TURN_LEAD_S, request
+
+    def abort(self, request_id: int) -> None:
+        if self.waiting.pop(request_id, None):
+            self._ended.append(Ended(request_id, "cancelled"))
+        elif request_id in self.running:
+            self.end(self.running[request_id], "cancelled")
+        else:
+            self._early_aborts.append(request_id)
+
+    def admit(self) -> Iterator[Sequence]:
+        """Admits whoever will run dry first, and no more of them than the next step can start to prefill."""
+        if not (self.waiting and self.free_slots):
+            return
+        backlog = sum(max(s.prompt_length - s.fed, 0) for s in self.running.values() if not s.over)
+        while self.waiting and self.free_slots and backlog < self._prefill_chunk:
+            _, request = min(self.waiting.values(), key=lambda entry: entry[0])
+            prompt, length = request.prompt, len(request.prompt.ids)
+            # The last position is always computed, as its hidden state gives the first frame.
+            prefix = min(prompt.prefix, length - 1) if self._prefix_cache else 0
+            cached = self._cache.admit(self.free_slots[-1], length + request.max_steps, prompt.prefix_key, prefix)
+            if cached is None:
+                return
+            del self.waiting[request.id]
+            self.prefix_hits += cached > 0
+            self.prefix_misses += cached == 0
+            backlog += length - cached
+            self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
+            yield self.running[request.id]
+
+    def next_batch(self) -> Batch | None:
+        """Every decoding sequence runs in every step, so prefill cannot starve it."""
+        live = [s for s in self.running.values() if not s.over and s.steps < s.request.max_steps]
+        decoding = [s for s in live if s.steps]
+        batch = Batch(decoding, [s.fed for s in decoding], [1] * len(decoding), len(decoding))
+        budget = self._prefill_chunk
+        for sequence in live:
+            if budget and not sequence.steps:
+                length = min(budget, sequence.prompt_length - sequence.fed)
+                budget -= length
+                batch.sequences.append(sequence)
+                batch.starts.append(sequence.fed)
+                batch.lengths.append(length)
+        for sequence, length in zip(batch.sequences, batch.lengths):
+            sequence.fed += length
+            sequence.in_flight += 1
+            if sequence.fed >= sequence.prompt_length:
+                batch.steps.append(sequence.steps)
+                sequence.steps += 1
+        return batch if batch.sequences else None
+
+    def settle(self, batch: Batch, done: list[bool]) -> None:
+        for sequence, step, stopped in zip(batch.sequences, batch.steps, done):
+            if step == 0 and not sequence.over:
+                self._cache.share_prefix(sequence.slot)
+            if step + 1 == sequence.request.max_steps:
+                self.end(sequence, "stop" if stopped or sequence.request.fixed_length else "length")
+            elif stopped:
+                self.end(sequence, "stop")
+        self._land(batch)
+
+    def fail(self, batch: Batch, cause: str) -> None:
+        for sequence in batch.sequences:
+            self.end(sequence, "failed", cause)
+        self._land(batch)
+
+    def end(self, sequence: Sequence, outcome: Outcome, cause: str = "") -> None:
+        if not sequence.over:
+            sequence.over = True
+            self._ended.append(Ended(sequence.request.id, outcome, time.monotonic() - sequence.admitted_at_s, cause))
+            self._release_if_idle(sequence)
+
+    def take_ended(self) -> list[Ended]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    def _land(self, batch: Batch) -> None:
+        for sequence in batch.sequences:
+            sequence.in_flight -= 1
+            if sequence.over:
+                self._release_if_idle(sequence)
+
+    def _release_if_idle(self, sequence: Sequence) -> None:
+        # With lookahead, a sequence that has ended is still in the next step, writing to its slot and pages.
+        if not sequence.in_flight:
+            del self.running[sequence.request.id]
+            self._cache.release(sequence.slot)
+            self.free_slots.append(sequence.slot)

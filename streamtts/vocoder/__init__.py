@@ -1,0 +1,1 @@
+"""Turns the frames of all streams into audio."""

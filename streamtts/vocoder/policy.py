@@ -1,0 +1,68 @@
+"""Decides which streams to decode, and when. No torch, and no clock of its own.
+
+Small chunks are dear, so a stream is decoded only when it must be: for its first audio, when its listener is about
+to run dry, when a full chunk has gathered, and at its end. Chunks therefore grow with the lead.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamtts.engine.messages import Drawn, Ended
+from streamtts.options import VocoderConfig
+
+# How fast the remembered worst step and decode times fade, for each new one.
+FADE = 0.97
+
+
+@dataclass(eq=False, slots=True)
+class Stream:
+    id: int
+    dry_at_s: float | None  # None until the turn's first audio
+    speed: float
+    frames: list[np.ndarray] = field(default_factory=list)
+    # Frames given to the codec, with the filler that follows the last real one.
+    fed: int = 0
+    slot: int | None = None
+    drawn: list[Drawn] = field(default_factory=list)
+    ended: Ended | None = None
+
+
+class ChunkPolicy:
+    def __init__(self, config: VocoderConfig, sample_rate: int, frame_samples: int, lag_samples: int) -> None:
+        self._sample_rate, self._low_lead_s = sample_rate, config.low_lead_s
+        self._frame_s, self._lag_frames = frame_samples / sample_rate, lag_samples / frame_samples
+        self._filler_frames = -(-lag_samples // frame_samples)
+        self.max_frames = max(1, round(config.max_chunk_s / self._frame_s))
+        self._step_s = self._decode_s = 0.0
+
+    def saw_step(self, seconds: float) -> None:
+        self._step_s = max(seconds, self._step_s * FADE)
+
+    def saw_decode(self, seconds: float) -> None:
+        self._decode_s = max(seconds, self._decode_s * FADE)
+
+    def unfed(self, stream: Stream) -> int:
+        return len(stream.frames) - stream.fed + (self._filler_frames if stream.ended else 0)
+
+    def due(self, streams: Iterable[Stream], now_s: float) -> list[Stream]:
+        """Most urgent first: a stream about to run dry, then a new one, then the rest."""
+        # A chunk must outlast the wait for the next: a step, the decode in progress, and its own.
+        turnaround_s = self._step_s + 2 * self._decode_s
+        low_at_s = now_s + self._low_lead_s + turnaround_s
+        due = []
+        for stream in streams:
+            count = len(stream.frames)
+            if stream.ended or count - stream.fed >= self.max_frames:
+                due.append(stream)
+            elif count > stream.fed and count > self._lag_frames:
+                if stream.dry_at_s is None:
+                    if (count - self._lag_frames) * self._frame_s / stream.speed >= turnaround_s:
+                        due.append(stream)
+                elif stream.dry_at_s < low_at_s:
+                    due.append(stream)
+        return sorted(due, key=lambda stream: stream.dry_at_s or low_at_s)
+
+    def sent(self, stream: Stream, samples: int, now_s: float) -> None:
+        stream.dry_at_s = max(stream.dry_at_s or now_s, now_s) + samples / self._sample_rate / stream.speed
