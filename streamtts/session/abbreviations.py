@@ -1,6 +1,6 @@
 """English abbreviations: the segmenter must not stop at their full stops, and `spelling` reads them out."""
 
-import regex
+import re
 
 # These lead into the next word, so they never end a sentence.
 LEADING = {
@@ -37,4 +37,4 @@ SENTENCE_STARTER = (
 
 
 def any_of(*abbreviations: str) -> str:
-    return f"(?:{'|'.join(regex.escape(short) for short in sorted(abbreviations, key=len, reverse=True))})"
+    return f"(?:{'|'.join(re.escape(short) for short in sorted(abbreviations, key=len, reverse=True))})"

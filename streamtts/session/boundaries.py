@@ -2,39 +2,38 @@
 
 from collections.abc import Sequence
 
-import regex
-
 from streamtts.session.abbreviations import LEADING, MONTHS, NUMBERED, SENTENCE_STARTER, TRAILING, UNITS, any_of
 from streamtts.session.lexer import Token
+from streamtts.session.patterns import Pattern
 
 # Matched backwards from a word's end, past closing quotes, brackets, emphasis and emoji.
-_STOP = regex.compile(r"(?r)[\p{Sentence_Terminal}…]([^\p{L}\p{N}\p{Sentence_Terminal},;:，、]*+)")
-_PAUSE = regex.compile(r"(?r)[,;:，、；：،؛—–][^\p{L}\p{N},;:，、；：،؛—–]*+")
-_CLOSER = regex.compile(r"[\"'\p{Pe}\p{Pf}]")
-_LEADING = regex.compile(rf"\W*+{any_of(*LEADING)}\.")
-_NUMBERED = regex.compile(rf"\W*+{any_of(*NUMBERED)}\.")
-_SHORT = regex.compile(rf"[\W\d]*+(?:{any_of(*TRAILING, *MONTHS, *UNITS)}|\p{{Lu}}|\p{{L}}(?:\.\p{{L}})++)\.\W*+")
-_ITEM_NUMBER = regex.compile(r"\W*+\d{1,3}\.\W*+")
-_STARTER = regex.compile(rf"\W*+{SENTENCE_STARTER}")
-_CONNECTIVE = regex.compile(
+_STOP = Pattern(r"(?r)[\p{Sentence_Terminal}…]([^\p{L}\p{N}\p{Sentence_Terminal},;:，、]*+)")
+_PAUSE = Pattern(r"(?r)[,;:，、；：،؛—–][^\p{L}\p{N},;:，、；：،؛—–]*+")
+_CLOSER = Pattern(r"[\"'\p{Pe}\p{Pf}]")
+_LEADING = Pattern(rf"\W*+{any_of(*LEADING)}\.")
+_NUMBERED = Pattern(rf"\W*+{any_of(*NUMBERED)}\.")
+_SHORT = Pattern(rf"[\W\d]*+(?:{any_of(*TRAILING, *MONTHS, *UNITS)}|\p{{Lu}}|\p{{L}}(?:\.\p{{L}})++)\.\W*+")
+_ITEM_NUMBER = Pattern(r"\W*+\d{1,3}\.\W*+")
+_STARTER = Pattern(rf"\W*+{SENTENCE_STARTER}")
+_CONNECTIVE = Pattern(
     "and|but|or|so|because|although|though|while|when|where|which|who|that|if|unless|until|after|before|with|without"
 )
-_CLINGING = regex.compile(r"(?i)an?|the|of|to|my|your|his|her|its|our|their|.*[\d.]")
+_CLINGING = Pattern(r"(?i)an?|the|of|to|my|your|his|her|its|our|their|.*[\d.]")
 
 
 def ends_sentence(token: Token, following: Token | None, *, opens_line: bool) -> bool | None:
     """None if that depends on the following word, and it has not come yet."""
     if following and starts_line(following):
         return True
-    stop = None if token.is_tag else _STOP.match(token.text)
+    stop = None if token.is_tag or token.text[-1].isalnum() else _STOP.match(token.text)
     if not stop or _LEADING.fullmatch(token.text) or (opens_line and _ITEM_NUMBER.fullmatch(token.text)):
         return False
     if _NUMBERED.fullmatch(token.text):
-        return following and not following.text[0].isdigit()
+        return not following.text[0].isdigit() if following else None
     if _SHORT.fullmatch(token.text):
-        return following and bool(_STARTER.match(following.text))
+        return bool(_STARTER.match(following.text)) if following else None
     if _CLOSER.search(stop[1]) or token.text.endswith(("..", "…")):
-        return following and not following.text[0].islower()  # "Really?" she asked.
+        return not following.text[0].islower() if following else None  # "Really?" she asked.
     return True
 
 
@@ -44,11 +43,11 @@ def starts_line(token: Token) -> bool:
 
 
 def has_stop(text: str) -> bool:
-    return bool(_STOP.match(text))
+    return not text.isalnum() and bool(_STOP.match(text))
 
 
 def has_pause(text: str) -> bool:
-    return bool(_PAUSE.match(text))
+    return not text.isalnum() and bool(_PAUSE.match(text))
 
 
 def best_cut(words: Sequence[str], sizes: Sequence[int], limit: int) -> int:

@@ -6,43 +6,28 @@ No rule pairs an opening mark with its closing one, since the two may fall in di
 """
 
 import html
-from collections.abc import Callable, Iterable
 
-import regex
+from streamtts.session.patterns import Pattern, Rules
 
-Replacement = str | Callable[[regex.Match], str]
-
-
-class Rules:
-    """Substitutions that run in order."""
-
-    def __init__(self, rules: Iterable[tuple[str, Replacement]]) -> None:
-        self._rules = [(regex.compile(pattern, regex.V1), replacement) for pattern, replacement in rules]
-
-    def apply(self, text: str) -> str:
-        for pattern, replacement in self._rules:
-            # Holding the GIL: releasing it for every match would mean queueing behind the engine's thread each time.
-            text = pattern.sub(replacement, text, concurrent=False)
-        return text
-
-
+LINK_TARGET = r"(?<=\])\((?:[^\s()]|\([^\s()]*+\))*+\)?"
 _HTML = "b|i|u|s|p|em|strong|br|hr|sub|sup|code|pre|ul|ol|li|div|span|h[1-6]"
 _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u25ff★☆✓✗•‣⁃]"
-_PLAIN = regex.compile(r"(?:[\p{L} \n,.!?;:'’]|\b-\b)*+")
+_PLAIN = Pattern(r"(?:[\p{L} \n,.!?;:'’]|\b-\b)*+")
 
 _RULES = Rules(
     [
         (r"&(?:amp|lt|gt|quot|apos|nbsp|[mn]dash|#39);", lambda match: html.unescape(match[0]).replace("\xa0", "\t")),
         (r"\x1b\[[\d;]{0,20}m", ""),  # terminal colours
         (r"\u200b", "\t"),
+        (r"[\ufe00-\ufe0f\u20e3\ufffc\ufffd]", ""),
         # Joiners are part of the spelling in Persian and in Indic scripts.
-        (r"[\p{Cc}\p{Cf}\p{Cs}\p{Co}\ufe00-\ufe0f\u20e3\ufffc\ufffd--\t\n](?<![\p{L}\p{Mn}][\u200c\u200d])", ""),
+        (r"[\p{Cc}\p{Cf}\p{Cs}\p{Co}--\t\n](?<![\p{L}\p{Mn}][\u200c\u200d])", ""),
         (rf"{_EMOJI}++|(?<!\S)[:;]-?[()DP](?!\S)", "\t"),
         (rf"(?i)</?(?:{_HTML})/?>", "\t"),
         (r"<((?:https?://|mailto:)[^\s<>]++)>", r"\1"),
         (r"(?<=\n)(?:```|~~~)\S*+", ""),
         # A link's target, which is a word of its own after an ideograph; then footnote marks and task boxes.
-        (r"(?<=\])\((?:[^\s()]|\([^\s()]*+\))*+\)?|(?<=\] )\(https?://[^\s)]*+\)", ""),
+        (rf"{LINK_TARGET}|(?<=\] )\(https?://[^\s)]*+\)", ""),
         (r"\[\^\w{1,20}\]:?|(?<=\n[\-*+] )\[[xX]\]", ""),
         (r"(?<=\w)\[(?=\w)|(?<=\w)\](?=\w)", "\t"),
         (r"(?<!\w)!\[|[\[\]`]|~~++|\\(?=[*_#\[\]()$.!|\-])", ""),

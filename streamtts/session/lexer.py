@@ -2,8 +2,9 @@
 
 from collections import deque
 
-import regex
 from msgspec import Struct
+
+from streamtts.session.patterns import Pattern
 
 MAX_WORD_CHARS = 512
 MAX_TAG_CHARS = 96
@@ -14,13 +15,13 @@ IDEOGRAPHS = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _STOPS = "。｡！？，、；：।॥؟۔"
 _OPENERS = "「『（【《〈"
 _TRAILER = rf"[{_STOPS}\p{{M}}\p{{Pe}}\p{{Pf}}ー….,!?*_]*+"
-_WORD = regex.compile(
+_WORD = Pattern(
     rf"[{_OPENERS}\p{{Ps}}\p{{Pi}}*_]*+"
     rf"(?:[{IDEOGRAPHS}]{_TRAILER}|[^\s{IDEOGRAPHS}{_STOPS}{_OPENERS}]*+(?:[{_STOPS}]{_TRAILER})?)"
 )
-_SPACE = regex.compile(r"\s*+")
-_LINE_BREAK = regex.compile(r"[\n\r\v\f\x85\u2028\u2029]")
-_TAG_OPENER = regex.compile(r"[<\[({]")
+_SPACE = Pattern(r"\s*+")
+_LINE_BREAK = Pattern(r"[\n\r\v\f\x85\u2028\u2029]")
+_TAG_OPENER = Pattern(r"[<\[({]")
 
 
 class Token(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Token(Struct, frozen=True):
 class Lexer:
     def __init__(self, tags: str | None) -> None:
         # Square brackets followed by round ones are a Markdown link, whatever the model's tags look like.
-        self._tags = regex.compile(rf"(?:{tags})(?!(?<=\])\()") if tags else None
+        self._tags = Pattern(rf"(?:{tags})(?!(?<=\])\()") if tags else None
         self._pushes: deque[str | None] = deque()  # None marks a flush
         self._text = ""
         self._at = 0
@@ -62,7 +63,7 @@ class Lexer:
         end, is_tag = word.end(), False
         if end == start or (growing and end == len(text)):
             return None
-        if self._tags:
+        if self._tags and not word[0].isalnum():
             for opener in _TAG_OPENER.finditer(text, start, end):
                 at = opener.start()
                 may_grow = growing and at + MAX_TAG_CHARS > len(text)

@@ -1,9 +1,10 @@
 """Rules that put numbers into English words: money, dates, times, phone numbers, units and the rest."""
 
-import regex
+import re
+
 from num2words import num2words
 
-from streamtts.session.cleanup import Rules
+from streamtts.session.patterns import Match, Rules
 
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -34,7 +35,7 @@ _NUMBER = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?+"
 _START = r"(?<!\d|\d[.,])"
 _CURRENCY = f"[{''.join(_CURRENCIES)}]"
 _SCALE = "(?:thousand|million|billion|trillion)"
-_UNIT = "|".join(regex.escape(unit) for unit in sorted(_UNITS, key=len, reverse=True))
+_UNIT = "|".join(re.escape(unit) for unit in sorted(_UNITS, key=len, reverse=True))
 _MONTH = f"(?:{'|'.join(MONTHS)})"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _MERIDIEM = r"[AaPp]\.?[Mm]\b"
@@ -62,7 +63,7 @@ def _number(written: str) -> str:
     return f"{said} point {_digits(fraction)}" if fraction else said
 
 
-def _money(match: regex.Match) -> str:
+def _money(match: Match) -> str:
     one, many, small_one, small_many = _CURRENCIES[match["sign"]]
     if scale := match["scale"]:
         return say(f"{_number(match['amount'])} {_SCALES.get(scale.lower(), scale)} {many}")
@@ -76,7 +77,7 @@ def _money(match: regex.Match) -> str:
     return say(" and ".join(parts))
 
 
-def _date(match: regex.Match) -> str:
+def _date(match: Match) -> str:
     month, day = int(match["month"]), int(match["day"])
     if month > 12:
         month, day = day, month
@@ -86,7 +87,7 @@ def _date(match: regex.Match) -> str:
     return say(f"{MONTHS[month - 1].lower()} {_words(day, 'ordinal')}, {year}")
 
 
-def _time(match: regex.Match) -> str:
+def _time(match: Match) -> str:
     hour, minute, second = (int(match[name] or 0) for name in ("hour", "minute", "second"))
     if minute:
         said = f"{'oh ' * (minute < 10)}{_words(minute)}"
@@ -95,7 +96,7 @@ def _time(match: regex.Match) -> str:
     return say(f"{_words(hour)} {said}" + (f" and {_words(second)} second{'s' * (second > 1)}" if second else ""))
 
 
-def _fraction(match: regex.Match) -> str:
+def _fraction(match: Match) -> str:
     above, below = int(match[1]), int(match[2])
     if above >= below:
         return match[0]
@@ -103,17 +104,17 @@ def _fraction(match: regex.Match) -> str:
     return say(f"{_words(above)} {part}{'s' * (above != 1)}")
 
 
-def _decade(match: regex.Match) -> str:
-    return say(regex.sub("y$", "ie", _words(match[1], "year")) + "s")
+def _decade(match: Match) -> str:
+    return say(re.sub("y$", "ie", _words(match[1], "year")) + "s")
 
 
-def _unit(match: regex.Match) -> str:
+def _unit(match: Match) -> str:
     name = _UNITS[match["unit"]]
     return say(name.replace("+", "").replace("feet", "foot") if match["one"] else name.replace("+", "s"))
 
 
-def _grouped_digits(match: regex.Match) -> str:
-    return say(", ".join(_digits(group) for group in regex.findall(r"\d+", match[0])))
+def _grouped_digits(match: Match) -> str:
+    return say(", ".join(_digits(group) for group in re.findall(r"\d+", match[0])))
 
 
 NUMBERS = Rules(
@@ -149,7 +150,7 @@ NUMBERS = Rules(
         (r"(?<=\d)/(?=\d)", say("over")),
         (rf"{_START}\d++(?:\.\d++){{2,}}+", lambda match: say(" dot ".join(map(_number, match[0].split("."))))),
         (r"(?<![\w.])\.(\d++)", lambda match: say(f"point {_digits(match[1])}")),
-        (rf"{_START}\b(?:1[1-9]|20)\d\d\b(?![.,]\d|%|\t)", lambda match: say(_words(match[0], "year"))),
+        (rf"{_START}\b(?:1[1-9]|20)\d\d\b(?![.,]\d|%|\t(?!to\t))", lambda match: say(_words(match[0], "year"))),
         (_NUMBER, lambda match: say(_number(match[0]))),
     ]
 )  # fmt: skip

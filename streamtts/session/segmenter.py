@@ -5,14 +5,15 @@ then cleaned and spelled out, and cut again if that has made it too long. Every 
 and looks only at words before it, so the pieces are the same however the text was split into pushes.
 """
 
+import re
 from collections import deque
 
-import regex
 from msgspec import Struct
 
 from streamtts.session.boundaries import best_cut, ends_sentence, has_pause, has_stop, starts_line
-from streamtts.session.cleanup import clean
+from streamtts.session.cleanup import LINK_TARGET, clean
 from streamtts.session.lexer import Lexer, Token
+from streamtts.session.patterns import Pattern
 from streamtts.session.spelling import punctuate, spell
 from streamtts.speech import ModelInfo
 
@@ -20,15 +21,14 @@ from streamtts.speech import ModelInfo
 FIRST_SEGMENT_CHARS = 110
 FIRST_CLAUSE_CHARS = 24
 FIRST_CLAUSE_REST_CHARS = 14
-# A long word may be a link that is never read out, so it does not fill a passage.
-_COUNTED_WORD_CHARS = 40
 
-_SAYABLE = regex.compile(r"[\p{L}\p{N}]")
-_SEPARATOR = regex.compile(r"[ \n]")
-_LOOSE_SPACE = regex.compile(r"\s++(?=[,.;:!?](?:\s|$))|(?<=\s)\s++")
-_GRAPHEMES = regex.compile(r"\X")
+_SAYABLE = Pattern(r"[\p{L}\p{N}]")
+_SEPARATOR = re.compile(r"[ \n]")
+_LOOSE_SPACE = Pattern(r"\s++(?=[,.;:!?](?:\s|$))|(?<=\s)\s++")
+_LINK_TARGET = Pattern(LINK_TARGET)
+_GRAPHEMES = Pattern(r"\X")
 # Tags of one kind replace each other: "<|emotion" of <|emotion:awe|>, "<|prosody:pitch" of <|prosody:pitch_low|>.
-_TAG_KIND = regex.compile(r"[^:]*+(?::[^_]*+(?=_))?")
+_TAG_KIND = Pattern(r"[^:]*+(?::[^_]*+(?=_))?")
 
 
 class Written(Struct, frozen=True):
@@ -56,7 +56,7 @@ class Segmenter:
     def __init__(self, info: ModelInfo) -> None:
         self._info = info
         self._lexer = Lexer(info.tags)
-        self._leading_tag = regex.compile(info.leading_tags) if info.leading_tags else None
+        self._leading_tag = Pattern(info.leading_tags) if info.leading_tags else None
         self._leading: dict[str, str] = {}
         self._first = True
         self._passage: list[Token] = []
@@ -133,7 +133,7 @@ class Segmenter:
             if token.is_tag:
                 self._parts.append(_Part(token, gap + token.text))
                 continue
-            head, *rest = _split(gap + _tidy(spoken.replace("\t", " ")), self._info.max_segment_chars // 2)
+            head, *rest = _split(_tidy(gap + spoken.replace("\t", " ")), self._info.max_segment_chars // 2)
             self._parts.extend([_Part(token, head), *(_Part(None, part) for part in rest)])
 
     def _next_piece(self) -> Piece:
@@ -181,11 +181,13 @@ class Segmenter:
 
 
 def _size(token: Token) -> int:
-    return len(token.gap) + min(len(token.text), _COUNTED_WORD_CHARS)
+    """A link's target is not read out, so it counts for little."""
+    shown = _LINK_TARGET.sub("", token.text) if "](" in token.text else token.text
+    return len(token.gap) + len(shown) + (len(token.text) - len(shown)) // 16
 
 
 def _tidy(text: str) -> str:
-    return _LOOSE_SPACE.sub("", text) if " " in text else text
+    return _LOOSE_SPACE.sub("", text) if " " in text[1:] else text
 
 
 def _split(spoken: str, limit: int) -> list[str]:

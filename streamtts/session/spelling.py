@@ -1,12 +1,11 @@
 """Spells text out for a model that reads only a to z and a little punctuation. `cleanup` explains the tabs."""
 
+import re
 import unicodedata
 
-import regex
-
 from streamtts.session.abbreviations import LEADING, MONTHS, NUMBERED, SENTENCE_STARTER, TRAILING, UNITS, any_of
-from streamtts.session.cleanup import Rules
 from streamtts.session.numbers import NUMBERS, say
+from streamtts.session.patterns import Match, Pattern, Rules
 from streamtts.speech import SpeechError
 
 _LETTER_NAMES = (
@@ -44,7 +43,7 @@ def _letters(letters: str) -> str:
     return say(" ".join(_LETTERS[letter] for letter in letters.lower() if letter in _LETTERS))
 
 
-def _capitals(match: regex.Match) -> str:
+def _capitals(match: Match) -> str:
     word, plural = match[1].lower(), match[2]
     if word == "ok":
         return "okay" + plural
@@ -54,18 +53,18 @@ def _capitals(match: regex.Match) -> str:
     return _letters(word).rstrip() + ("'s\t" if plural else "\t")
 
 
-def _address(match: regex.Match) -> str:
-    address = regex.sub(r"^(?:https?://|mailto:)|/$", "", match[0])
-    address = regex.sub(r"[.\-_:?~]", lambda mark: say(_IN_ADDRESSES[mark[0]]), address)
-    return regex.sub(r"\b(?:a|io|ai|uk|[b-df-hj-np-tv-xz]{2,4})\b", lambda part: _letters(part[0]), address)
+def _address(match: Match) -> str:
+    address = re.sub(r"^(?:https?://|mailto:)|/$", "", match[0])
+    address = re.sub(r"[.\-_:?~]", lambda mark: say(_IN_ADDRESSES[mark[0]]), address)
+    return re.sub(r"\b(?:a|io|ai|uk|[b-df-hj-np-tv-xz]{2,4})\b", lambda part: _letters(part[0]), address)
 
 
-def _named(match: regex.Match) -> str:
+def _named(match: Match) -> str:
     name = unicodedata.name(match[0], "").lower()
-    return say(regex.sub(r"^greek \w+ letter | sign$", "", name))
+    return say(re.sub(r"^greek \w+ letter | sign$", "", name))
 
 
-def _decomposed(match: regex.Match) -> str:
+def _decomposed(match: Match) -> str:
     return unicodedata.normalize("NFKD", match[0]).translate(_FOLDS).replace(" ", "\t")
 
 
@@ -120,10 +119,10 @@ _LETTERS_AND_SYMBOLS = Rules(
         (r"[,.;:!?](?=[A-Za-z])", r"\g<0>\t"),
     ]
 )  # fmt: skip
-_PLAIN = regex.compile(r"(?:(?:[A-Za-z][a-z]++(?:['\-][a-z]++)?|[aI])[,;:!?]?(?:[ \n]|\.?$)|[ \n])*+")
-_SHORT_FORM = regex.compile(rf"\b{any_of(*LEADING, *TRAILING)}\b")
-_UNREADABLE = regex.compile(r"[^A-Za-z\s',.;:!?\-]")
-_MARKS = regex.compile(r"\s*+([,.;:!?])[\s,.;:!?]*+")
+_PLAIN = Pattern(r"(?:(?:[A-Za-z][a-z]++(?:['\-][a-z]++)?|[aI])[,;:!?]?(?:[ \n]|\.?$)|[ \n])*+")
+_SHORT_FORM = Pattern(rf"\b{any_of(*LEADING, *TRAILING)}\b")
+_UNREADABLE = Pattern(r"[^A-Za-z\s',.;:!?\-]")
+_MARKS = Pattern(r"\s*+([,.;:!?])[\s,.;:!?]*+")
 
 
 def spell(text: str) -> str:

@@ -2,11 +2,11 @@
 
 from collections import deque
 
-import regex
 from streamtts_client.messages import Word
 
 from streamtts.session.boundaries import has_pause, has_stop
 from streamtts.session.lexer import IDEOGRAPHS
+from streamtts.session.patterns import Pattern
 from streamtts.session.segmenter import Piece
 
 # Lengths are in beats: the time that one letter takes.
@@ -22,9 +22,9 @@ _PRIOR_BEATS = 30.0
 # A segment is taken to last at least this share of its estimate; past that, no word ends later than the audio so far.
 _CERTAIN_SHARE = 0.6
 
-_LETTER = regex.compile(r"[\p{L}\p{M}]")
-_SYLLABLE = regex.compile(rf"[{IDEOGRAPHS}\p{{Hangul}}]")
-_DIGIT = regex.compile(r"\d")
+_LETTER = Pattern(r"[\p{L}\p{M}]")
+_SYLLABLE = Pattern(rf"[{IDEOGRAPHS}\p{{Hangul}}]")
+_DIGIT = Pattern(r"\d")
 
 
 class WordTimer:
