@@ -1,0 +1,116 @@
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import torch
+
+from streamtts.models.checkpoint import Checkpoint
+from streamtts.models.registry import build, find
+from streamtts.models.voxcpm.local import euler_step, schedule, sinusoids
+from streamtts.speech import Reference
+from tests.models.voxcpm import cases, tiny
+from tests.models.voxcpm.cases import CASES
+from tests.models.voxcpm.driver import RECORDED, assert_matches, last_hidden, patches, prompt_for, rows_for, steps
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_patches_equal_the_makers(voxcpm, name):
+    assert_matches(patches(voxcpm, prompt_for(voxcpm, CASES[name])), f"{name}.patches")
+
+
+def test_audio_equals_the_makers_stream(voxcpm):
+    frames = patches(voxcpm, prompt_for(voxcpm, CASES["transcribed_clone"]))
+    assert_matches(voxcpm.codec.decode(frames[None]).values[0, ::7, 0], "transcribed_clone.audio")
+
+
+def test_speech_stops_where_the_makers_does_and_keeps_its_last_patch(voxcpm):
+    def length(seed):
+        kept = 0
+        for step in steps(voxcpm, prompt, 130, seed):
+            kept += step.valid.item()
+            if step.done:
+                return kept
+
+    prompt = prompt_for(voxcpm, CASES["plain"])
+    assert [length(seed) for seed in cases.STOP_SEEDS] == RECORDED["lengths"].tolist()
+
+
+def test_a_stop_is_ignored_until_the_fourth_patch(voxcpm):
+    with mock.patch.object(voxcpm, "stop_head", return_value=torch.tensor([[0.0, 1.0]])):
+        done = [step.done.item() for step in steps(voxcpm, prompt_for(voxcpm, CASES["plain"]), 5)]
+    assert done == [False, False, False, True, True]
+
+
+def test_times_are_rounded_as_the_makers_are_in_bfloat16():
+    times, _ = schedule(torch.bfloat16)
+    assert_matches(sinusoids(times, tiny.CONFIG["dit_config"]["hidden_dim"]).float(), "bfloat16_time_inputs")
+
+
+def test_time_tokens_follow_the_checkpoints_dtype_and_not_the_served_one():
+    def tokens(named, served):
+        checkpoint = Checkpoint("tiny", tiny.CONFIG | {"dtype": named}, None, dtype=served)
+        return build(checkpoint).loc_dit.time_tokens.float()
+
+    released = tokens("bfloat16", torch.bfloat16)
+    assert (tokens("bfloat16", torch.float32) - released).abs().max() < 0.02
+    assert (tokens("float32", torch.float32) - released).abs().max() > 0.1
+
+
+def test_a_row_depends_on_no_other_even_a_broken_one(voxcpm):
+    hidden = [last_hidden(voxcpm, voxcpm.embed(prompt_for(voxcpm, case), 0)) for case in CASES.values()]
+    hidden.append(torch.full_like(hidden[0], torch.nan))
+    together = voxcpm.step(torch.cat(hidden), rows_for(cases.uniform(0, 0).expand(len(hidden), -1)))
+    for row, name in enumerate(CASES):
+        torch.testing.assert_close(together.frame[row].numpy(), RECORDED[f"{name}.patches"][0], atol=1e-4, rtol=0)
+
+
+def test_temperature_scales_the_noise(voxcpm):
+    prompt = prompt_for(voxcpm, CASES["plain"])
+    spread = [
+        (patches(voxcpm, prompt, 1, seed=1, temperature=t) - patches(voxcpm, prompt, 1, seed=2, temperature=t)).std()
+        for t in (0.0, 0.5, 1.0)
+    ]
+    assert 0 == spread[0] < spread[1] < spread[2]
+
+
+def test_embedding_may_start_anywhere(voxcpm):
+    prompt = prompt_for(voxcpm, CASES["transcribed_clone"])
+    whole = voxcpm.embed(prompt, 0)
+    for start in range(len(prompt.ids)):
+        torch.testing.assert_close(voxcpm.embed(prompt, start), whole[start:])
+
+
+def test_loc_enc_runs_once_for_a_voice_and_never_for_text(voxcpm):
+    first, second = torch.randn(2, 5, 4, 64, generator=torch.Generator().manual_seed(0)).numpy()
+    with mock.patch.object(voxcpm, "loc_enc", wraps=voxcpm.loc_enc) as loc_enc:
+        for frames, transcript, text, calls in (
+            (first, "", "One.", 0),
+            (first, "Said.", "One.", 1),
+            (first.copy(), "Said.", "Another.", 1),
+            (second, "Said.", "One.", 2),
+        ):
+            prompt = voxcpm.prompt(text, Reference(transcript, frames), "")
+            voxcpm.embed(prompt, prompt.prefix)
+            assert loc_enc.call_count == calls
+
+
+def test_the_compile_target_is_one_graph(voxcpm):
+    target = mock.Mock(wraps=torch.compile(euler_step, fullgraph=True, backend="aot_eager"))
+    with mock.patch.object(voxcpm, *voxcpm.compile_targets, target):
+        assert_matches(patches(voxcpm, prompt_for(voxcpm, CASES["plain"])), "plain.patches")
+    assert target.call_count == 9 * cases.STEPS
+
+
+def test_a_step_in_bfloat16_is_close_to_float32(voxcpm, tmp_path):
+    half = build(replace(find(str(tiny.write_checkpoint(tmp_path))), dtype=torch.bfloat16))
+    expected = torch.from_numpy(RECORDED["clone.patches"][:1])
+    frame = patches(half, prompt_for(half, CASES["clone"]), 1)
+    assert frame.dtype == torch.float32
+    assert (frame - expected).norm() < 0.03 * expected.norm()
+
+
+def test_random_weights_stay_finite_and_audible_in_16_bits():
+    family = build(Checkpoint("tiny", tiny.CONFIG, None, dtype=torch.bfloat16, codec_dtype=torch.float16))
+    frames = patches(family, prompt_for(family, CASES["transcribed_clone"]), 100)
+    assert frames.abs().max() < 20
+    assert 0.01 < family.codec.decode(frames[None, -2:]).values.float().std() < 0.9
