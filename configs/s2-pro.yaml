@@ -1,0 +1,10 @@
+# Fish Audio S2-Pro on one GPU. Its weights are licensed for non-commercial use only: see docs/models.md.
+# Every key is listed in docs/configuration.md.
+model: fishaudio/s2-pro
+device: cuda
+host: 127.0.0.1
+port: 8000
+warmups: [prefill_shapes, voice_chat, cloning]
+
+# Compiles the codebook decoder, at the cost of a slower start:
+# compile_level: partial

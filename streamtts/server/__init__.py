@@ -1,0 +1,1 @@
+"""The Starlette app: one file for each protocol, and access, limits and metrics for all."""

@@ -1,0 +1,117 @@
+"""The ASGI app, and its routes that belong to no protocol."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from prometheus_client.exposition import choose_encoder
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from streamtts.config import Config
+from streamtts.pipeline import Pipeline
+from streamtts.server import native
+from streamtts.server.access import Access
+from streamtts.server.connection import Connection
+from streamtts.server.metrics import Metrics
+from streamtts.server.responses import error_response
+from streamtts.server.uploads import UploadLimits
+from streamtts.session.service import Service, running
+from streamtts.speech import SpeechError
+
+ROUTE_MODULES = (native,)
+
+_PACKAGED_WEB = Path(__file__).parent / "web"
+WEB = _PACKAGED_WEB if _PACKAGED_WEB.is_dir() else Path(__file__).parents[2] / "clients" / "web"
+PAGE_POLICY = "default-src 'self'; img-src 'self' data:; media-src blob:; frame-ancestors 'none'"
+
+
+def create_app(config: Config, pipeline: Pipeline | None = None) -> Starlette:
+    """The lifespan loads the model, unless a pipeline is given, and ends once it is warm.
+
+    From then on `app.state.service` is the `Service`; its `closing` and `failure` tell whether it is healthy.
+    """
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with running(config, pipeline or await asyncio.to_thread(Pipeline, config)) as service:
+            connections: set[Connection] = set()
+            app.state.service = service
+            app.state.connections = connections
+            app.state.metrics = Metrics(service, connections)
+            waker = asyncio.create_task(_wake_when_closing(service, connections))
+            try:
+                yield
+            finally:
+                service.abort()
+                await waker
+
+    middleware = [Middleware(Access, config), Middleware(UploadLimits, config)]
+    if origins := config.allowed_origins:
+        # Outermost, as a browser sends no key with its preflight.
+        cors = Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+        middleware.insert(0, cors)
+    routes = [
+        *(route for module in ROUTE_MODULES for route in module.routes),
+        Route("/", _page),
+        Route("/health", _health),
+        Route("/ready", _ready),
+        Route("/metrics", _metrics),
+        Route("/v1/models", _models),
+        Mount("/web", StaticFiles(directory=WEB)),
+    ]
+    handlers = dict.fromkeys((SpeechError, HTTPException, ClientDisconnect), _error)
+    return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers, lifespan=lifespan)
+
+
+async def _wake_when_closing(service: Service, connections: set[Connection]) -> None:
+    await service.closing.wait()
+    for connection in connections:
+        connection.wake()
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    if isinstance(error, SpeechError):
+        return error_response(error)
+    if isinstance(error, HTTPException):
+        code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
+        response = error_response(SpeechError(code, error.detail))
+        response.headers.update(error.headers or {})
+        return response
+    return error_response(SpeechError("invalid_request", "the client left before the end of its request"))
+
+
+async def _page(request: Request) -> Response:
+    return FileResponse(WEB / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+
+
+async def _health(request: Request) -> Response:
+    if request.app.state.service.failure:
+        return JSONResponse({"status": "failed"}, 503)
+    return JSONResponse({"status": "ok"})
+
+
+async def _ready(request: Request) -> Response:
+    service: Service = request.app.state.service
+    if service.closing.is_set():
+        return JSONResponse({"status": "failed" if service.failure else "draining"}, 503)
+    return JSONResponse({"status": "ready"})
+
+
+async def _metrics(request: Request) -> Response:
+    encode, content_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(request.app.state.metrics.registry), headers={"Content-Type": content_type})
+
+
+async def _models(request: Request) -> Response:
+    info = request.app.state.service.pipeline.info
+    model = {"id": info.name, "object": "model", "created": 0, "owned_by": "streamtts"}
+    model |= {"sample_rate": info.sample_rate, "features": sorted(info.features)}
+    return JSONResponse({"object": "list", "data": [model]})

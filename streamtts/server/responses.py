@@ -1,0 +1,93 @@
+"""HTTP replies that the protocols share: errors in OpenAI's shape, and a turn as a streamed body."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket
+
+from streamtts.session.turn import Turn
+from streamtts.speech import SpeechError
+
+# Any other code is the request's fault: 400.
+STATUS = {
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "stalled": 408,
+    "too_large": 413,
+    "internal": 500,
+    "no_audio": 500,
+    "overloaded": 503,
+    "shutting_down": 503,
+}
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class BrokenBody(Exception):
+    """Raised through the ASGI server so that it drops the connection, as a failure must not look like an end."""
+
+
+def error_response(error: SpeechError) -> Response:
+    status = STATUS.get(error.code, 400)
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    body = {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+    return JSONResponse(body, status, HEADERS.get(status))
+
+
+async def refuse(error: SpeechError, scope: Scope, receive: Receive, send: Send) -> None:
+    """Answers a request, or a websocket's handshake, with an error."""
+    if scope["type"] == "http":
+        await error_response(error)(scope, receive, send)
+    elif "websocket.http.response" in scope.get("extensions", {}):
+        await WebSocket(scope, receive, send).send_denial_response(error_response(error))
+    else:
+        await WebSocket(scope, receive, send).close(1008, error.code)
+
+
+class TurnResponse(StreamingResponse):
+    """Streams `body`, a generator that reads `turn`, and closes the turn if the client leaves.
+
+    The status waits for the first chunk, so `body` should yield nothing before the turn's first audio. A
+    SpeechError until then is answered by `on_error`; a later one breaks the connection.
+    """
+
+    def __init__(
+        self,
+        turn: Turn,
+        body: AsyncGenerator[bytes, None],
+        media_type: str,
+        headers: Mapping[str, str] | None = None,
+        on_error: Callable[[SpeechError], Response] = error_response,
+    ) -> None:
+        super().__init__(body, headers=headers, media_type=media_type)
+        self._turn = turn
+        self._body = body
+        self._on_error = on_error
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        watcher = asyncio.create_task(self.listen_for_disconnect(receive))
+        watcher.add_done_callback(lambda _: self._turn.close())
+        try:
+            async with aclosing(self._body):
+                try:
+                    first = await anext(self._body, b"")
+                except SpeechError as error:
+                    await self._on_error(error)(scope, receive, send)
+                else:
+                    await self._stream(first, send)
+        finally:
+            watcher.cancel()
+
+    async def _stream(self, first: bytes, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": first, "more_body": True})
+        try:
+            async for chunk in self._body:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        except SpeechError as error:
+            raise BrokenBody(error.code) from None
+        await send({"type": "http.response.body"})

@@ -1,0 +1,49 @@
+"""Holds every HTTP request's body to a size, and its sender to a pace."""
+
+import asyncio
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streamtts.config import Config
+from streamtts.server.responses import refuse
+from streamtts.speech import SpeechError
+
+
+class UploadLimits:
+    """ASGI middleware. Past a limit, the route's own read of the body raises SpeechError."""
+
+    def __init__(self, app: ASGIApp, config: Config) -> None:
+        self._app = app
+        self._max_bytes = config.limits.upload_bytes
+        self._stall_s = config.timeouts.stall_s
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        declared = Headers(scope=scope).get("content-length", "")
+        if declared.isdecimal() and float(declared) > self._max_bytes:
+            await refuse(self._too_large(), scope, receive, send)
+            return
+        size, more_body = 0, True
+
+        async def limited_receive() -> Message:
+            nonlocal size, more_body
+            if not more_body:
+                return await receive()
+            try:
+                async with asyncio.timeout(self._stall_s):
+                    message = await receive()
+            except TimeoutError:
+                raise SpeechError("stalled", f"the body stopped for {self._stall_s:g} s (timeouts.stall_s)") from None
+            size += len(message.get("body", b""))
+            more_body = message.get("more_body", False)
+            if size > self._max_bytes:
+                raise self._too_large()
+            return message
+
+        await self._app(scope, limited_receive, send)
+
+    def _too_large(self) -> SpeechError:
+        return SpeechError("too_large", f"a request's body takes at most {self._max_bytes} bytes (limits.upload_bytes)")

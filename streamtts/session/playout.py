@@ -1,0 +1,60 @@
+"""A turn's output on its way to the listener, and how much the listener has left to hear."""
+
+from collections import deque
+from time import monotonic
+
+from streamtts_client.messages import Codes, Done, Error, Flushed, Started, Words
+
+# Audio is bytes. The SDK's structs serve every protocol as the turn's vocabulary.
+Event = Started | bytes | Words | Codes | Flushed | Done | Error
+
+
+class Playout:
+    """Models a listener who plays each chunk as soon as it is sent and the one before has finished."""
+
+    def __init__(self, bytes_per_s: int) -> None:
+        self.events: deque[Event] = deque()
+        self.sent_s = 0.0
+        self.underruns = 0
+        # These two are on time.monotonic().
+        self.first_audio_at_s: float | None = None
+        self.dry_at_s = 0.0
+        self._bytes_per_s = bytes_per_s
+        self._unsent_bytes = 0
+        self._gap_excused = True
+
+    @property
+    def unsent_s(self) -> float:
+        return self._unsent_bytes / self._bytes_per_s
+
+    def lead_s(self, now_s: float) -> float:
+        """Audio made but not yet heard."""
+        return max(self.dry_at_s - now_s, 0.0) + self.unsent_s
+
+    def put(self, event: Event) -> None:
+        self.events.append(event)
+        if isinstance(event, bytes):
+            self._unsent_bytes += len(event)
+
+    def take(self) -> Event:
+        event = self.events.popleft()
+        if isinstance(event, bytes):
+            now_s = monotonic()
+            if self.first_audio_at_s is None:
+                self.first_audio_at_s = now_s
+            if now_s > self.dry_at_s and not self._gap_excused:
+                self.underruns += 1
+            self._gap_excused = False
+            duration_s = len(event) / self._bytes_per_s
+            self.dry_at_s = max(self.dry_at_s, now_s) + duration_s
+            self.sent_s += duration_s
+            self._unsent_bytes -= len(event)
+        return event
+
+    def excuse_gap(self) -> None:
+        """The text came late, so a silence before the next chunk is no underrun."""
+        self._gap_excused = True
+
+    def clear(self) -> None:
+        self.events.clear()
+        self._unsent_bytes = 0

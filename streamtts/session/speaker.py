@@ -1,0 +1,105 @@
+"""Speaks one turn's pieces, one segment at a time and in one voice."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from streamtts_client.messages import Codes, Start, Started, Word, Words
+
+from streamtts.audio.stream import Converter
+from streamtts.session.playout import Event
+from streamtts.session.segmenter import Piece
+from streamtts.session.words import WordTimer
+from streamtts.speech import Audio, Reason, Reference, Sampling, SegmentRequest
+
+if TYPE_CHECKING:
+    from streamtts.pipeline import Pipeline
+
+SILENCE_PEAK = 0.003  # -50 dBFS
+
+
+class Speaker:
+    def __init__(
+        self,
+        pipeline: "Pipeline",
+        start: Start,
+        started: Started,
+        emit: Callable[[Event], None],
+        *,
+        max_silence_s: float,
+        words: bool,
+    ) -> None:
+        self.reference: Reference | None = None
+        self.reason: Reason = "stop"
+        self.segments = 0
+        self.engine_seconds = 0.0
+        self._pipeline = pipeline
+        self._start = start
+        self._emit = emit
+        self._sampling = Sampling(
+            seed=started.seed, temperature=start.temperature, top_k=start.top_k, top_p=start.top_p
+        )
+        self._converter = Converter(pipeline.info.sample_rate, started.sample_rate, start.encoding, start.speed)
+        self._timer = WordTimer(start.speed) if words else None
+        self._max_silent_samples = max_silence_s * pipeline.info.sample_rate
+
+    @property
+    def audio_seconds(self) -> float:
+        return self._converter.seconds
+
+    async def say(self, piece: Piece, dry_at_s: float | None) -> None:
+        if self._timer:
+            self._timer.begin(piece, self.audio_seconds)
+        if piece.spoken:
+            await self._run_segment(piece.spoken, dry_at_s)
+        if self._timer:
+            self._emit_words(self._timer.finish(self.audio_seconds))
+
+    def flush(self) -> None:
+        self._emit_audio(self._converter.flush())
+
+    async def _run_segment(self, text: str, dry_at_s: float | None) -> None:
+        request = SegmentRequest(
+            text=text,
+            reference=self.reference,
+            description=self._start.description,
+            sampling=self._sampling,
+            index=self.segments,
+            logprobs=self._start.logprobs,
+            dry_at_s=dry_at_s,
+            speed=self._start.speed,
+        )
+        self.segments += 1
+        silent_samples = 0
+        with self._pipeline.speak(request) as segment:
+            async for item in segment:
+                if not isinstance(item, Audio):
+                    self._emit(Codes(self._start.id, item.codes, item.logprobs))
+                    continue
+                audio = self._converter.push(item.samples)
+                if self._timer:
+                    self._emit_words(self._timer.advance(self.audio_seconds))
+                self._emit_audio(audio)
+                silent_samples = silent_samples + len(item.samples) if _is_silent(item.samples) else 0
+                if silent_samples > self._max_silent_samples:
+                    self.reason = "length"
+                    return
+        self.engine_seconds += segment.ending.engine_seconds
+        if segment.ending.reason == "length":
+            self.reason = "length"
+        elif self.reference is None:
+            # Only a segment that ended by itself says its whole text and nothing else, as a reference must.
+            self.reference = Reference(text, segment.ending.frames)
+
+    def _emit_audio(self, audio: bytes) -> None:
+        if audio:
+            self._emit(audio)
+
+    def _emit_words(self, words: list[Word]) -> None:
+        if words:
+            self._emit(Words(self._start.id, words))
+
+
+def _is_silent(samples: np.ndarray) -> bool:
+    # NumPy gives up the GIL on more than 500 elements, and winning it back from the engine is the costly part.
+    return bool(np.abs(samples[:: len(samples) // 400 + 1]).max(initial=0.0) < SILENCE_PEAK)

@@ -1,0 +1,273 @@
+"""A turn: any amount of text in, one stream of events out, and exactly one ending. It knows no protocol."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import AsyncIterator, Callable
+from time import monotonic
+from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct, structs
+from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Start, Started
+
+from streamtts.session.playout import Event, Playout
+from streamtts.session.script import Mark, Script
+from streamtts.session.segmenter import Piece
+from streamtts.session.speaker import Speaker
+from streamtts.speech import Reference, SpeechError
+
+if TYPE_CHECKING:
+    from streamtts.session.service import Service
+
+# Bounds what a client that never reads can pile up without any audio, by flushing for instance.
+MAX_UNSENT_EVENTS = 1024
+
+
+class Report(Struct, kw_only=True):
+    """What is logged and counted of a turn: nothing that its client wrote."""
+
+    protocol: str
+    outcome: str
+    chars: int = 0
+    segments: int = 0
+    audio_s: float = 0.0
+    first_audio_s: float | None = None
+    underruns: int = 0
+
+
+class Turn:
+    """Made by `Service.open`. Feed it with `push`, `flush` and `end`, none of which blocks or raises.
+
+    Read it with `async for`, or with `on_event` and `take`. A reader that leaves before the ending must `close` it.
+    """
+
+    def __init__(self, service: "Service", start: Start, protocol: str, *, text_wait_s: float, words: bool) -> None:
+        config, info = service.config, service.pipeline.info
+        seed = secrets.randbelow(PICKED_SEED_LIMIT) if start.seed is None else start.seed
+        self.started = Started(start.id, start.sample_rate or info.sample_rate, start.encoding, seed)
+        # Called when `take` has something again after having had nothing.
+        self.on_event: Callable[[], None] = lambda: None
+        self._service = service
+        self._limits = config.limits
+        self._timeouts = config.timeouts
+        self._protocol = protocol
+        self._paced = start.paced
+        self._text_wait_s = text_wait_s
+        self._script = Script(info)
+        self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[start.encoding])
+        self._speaker = Speaker(
+            service.pipeline,
+            structs.replace(start, reference=None),  # so that an uploaded clip is freed once it is encoded
+            self.started,
+            self._emit,
+            max_silence_s=math.inf if config.random_weights else config.limits.silence_s,
+            words=words,
+        )
+        self._chars = 0
+        self._input_open = True
+        self._retired = False
+        self._input_at_s = monotonic()
+        self._speakable_at_s: float | None = None
+        self._input_came = asyncio.Event()
+        self._output_left = asyncio.Event()
+        self._task = asyncio.create_task(self._run(start))
+
+    def push(self, text: str) -> None:
+        if text:
+            self._accept(text, len(text))
+
+    def flush(self) -> None:
+        self._accept(Mark.FLUSH, 1)
+
+    def end(self) -> None:
+        self._accept(Mark.END, 0)
+        self._input_open = False
+
+    def cancel(self) -> None:
+        """Stops now. What is unsent is dropped, and the next event is the ending."""
+        self._interrupt(Done(self.started.id, "cancelled", self._playout.sent_s, self._speaker.engine_seconds))
+
+    def fail(self, code: str, message: str) -> None:
+        """Like `cancel`, but the ending is an error."""
+        self._interrupt(Error(self.started.id, code, message))
+
+    def close(self) -> None:
+        """The reader has gone. Does nothing once the turn has ended."""
+        self.fail("disconnected", "the client went away")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._playout.events)
+
+    def take(self) -> Event:
+        """The next event, which from now on counts as sent. Needs `has_events`."""
+        event = self._playout.take()
+        self._output_left.set()
+        if isinstance(event, Done | Error):
+            self._retire(event)
+        return event
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        """Yields the events, `Done` last. An error ending is raised as SpeechError."""
+        arrived = asyncio.Event()
+        self.on_event = arrived.set
+        while True:
+            while not self.has_events:
+                arrived.clear()
+                await arrived.wait()
+            event = self.take()
+            if isinstance(event, Error):
+                raise SpeechError(event.code, event.message)
+            yield event
+            if isinstance(event, Done):
+                return
+
+    def _accept(self, item: str | Mark, chars: int) -> None:
+        if not self._input_open:
+            return
+        self._chars += chars
+        if self._chars > self._limits.text_chars:
+            self.fail("too_long", f"a turn takes at most {self._limits.text_chars} characters (limits.text_chars)")
+            return
+        self._script.push(item)
+        self._input_at_s = monotonic()
+        self._input_came.set()
+
+    def _emit(self, event: Event) -> None:
+        self._playout.put(event)
+        if len(self._playout.events) == 1:
+            self.on_event()
+
+    def _interrupt(self, ending: Done | Error) -> None:
+        if not self._retired:
+            self._task.cancel()
+            self._playout.clear()
+            self._emit(ending)
+            self._retire(ending)
+
+    def _retire(self, ending: Done | Error) -> None:
+        """Fixes the ending. Until then a cancel may still replace one that is queued behind audio."""
+        if self._retired:
+            return
+        self._retired = True
+        self._input_open = False
+        first_audio_at_s, speakable_at_s = self._playout.first_audio_at_s, self._speakable_at_s
+        report = Report(
+            protocol=self._protocol,
+            outcome=ending.reason if isinstance(ending, Done) else ending.code,
+            chars=self._chars,
+            segments=self._speaker.segments,
+            audio_s=self._playout.sent_s,
+            first_audio_s=first_audio_at_s - speakable_at_s if first_audio_at_s and speakable_at_s else None,
+            underruns=self._playout.underruns,
+        )
+        self._service.retire(self, report)
+
+    async def _run(self, start: Start) -> None:
+        ending: Done | Error
+        speaker = self._speaker
+        try:
+            speaker.reference = await self._resolve_voice(start)
+            del start
+            self._emit(self.started)
+            await self._speak()
+            ending = Done(self.started.id, speaker.reason, speaker.audio_seconds, speaker.engine_seconds)
+        except SpeechError as error:
+            ending = Error(self.started.id, error.code, error.message)
+        except Exception as error:
+            self._service.log_fault(error)
+            ending = Error(self.started.id, "internal", "the server failed while speaking this turn")
+        finally:
+            self._service.admission.release(self)
+        self._input_open = False
+        self._emit(ending)
+        await self._wait_for_reader(lambda: self._retired)
+
+    async def _resolve_voice(self, start: Start) -> Reference | None:
+        if start.reference is not None:
+            await self._take_seat()  # the encoder's work is bounded by admission too
+            return await self._service.voices.encode(start.reference.audio, start.reference.text)
+        if start.description and start.voice == "default":
+            return None
+        return await self._service.voices.resolve(start.voice)
+
+    async def _speak(self) -> None:
+        while (item := await self._next_input()) is not Mark.END:
+            await self._wait_for_reader(self._has_room)
+            if isinstance(item, Mark):
+                self._speaker.flush()
+                self._emit(Flushed(self.started.id))
+            elif item.spoken:
+                await self._say(item)
+                continue
+            else:
+                await self._speaker.say(item, None)
+            await asyncio.sleep(0)  # a long run of these would never wait, and so hold up every other turn
+        self._speaker.flush()
+
+    async def _say(self, piece: Piece) -> None:
+        self._speakable_at_s = self._speakable_at_s or monotonic()
+        while self._paced and (excess_s := self._playout.lead_s(monotonic()) - self._limits.paced_lead_s) > 0.01:
+            await asyncio.sleep(excess_s)
+            await self._wait_for_reader(lambda: not self.has_events)
+        await self._take_seat()
+        now_s = monotonic()
+        await self._speaker.say(piece, now_s + self._playout.lead_s(now_s) if self._speaker.segments else None)
+
+    async def _take_seat(self) -> None:
+        resuming = self._speaker.segments > 0
+        timeout_s = self._timeouts.stall_s if resuming else self._timeouts.queue_s
+        await self._service.admission.acquire(self, timeout_s, resuming=resuming)
+
+    def _has_room(self) -> bool:
+        return self._playout.unsent_s < self._limits.unsent_audio_s and len(self._playout.events) < MAX_UNSENT_EVENTS
+
+    async def _next_input(self) -> Piece | Mark:
+        item = self._script.pop()
+        if item is not None:
+            return item
+        while item is None:
+            now_s = monotonic()
+            cut_at_s = self._input_at_s + self._text_wait_s if self._script.pending else math.inf
+            idle_at_s = max(self._input_at_s, self._playout.dry_at_s) + self._timeouts.turn_idle_s
+            if now_s >= cut_at_s:
+                self._script.cut()
+                self._input_at_s = now_s
+            elif now_s >= idle_at_s:
+                raise SpeechError("idle", f"no text came for {self._timeouts.turn_idle_s:g} s (timeouts.turn_idle_s)")
+            else:
+                await self._rest(self._input_came, min(cut_at_s, idle_at_s))
+            item = self._script.pop()
+        self._playout.excuse_gap()
+        return item
+
+    async def _wait_for_reader(self, satisfied: Callable[[], bool]) -> None:
+        """A client may read as slowly as it plays, so the stall is timed from when its audio runs out."""
+        since_s = monotonic()
+        while not satisfied():
+            stalled_at_s = max(since_s, self._playout.dry_at_s) + self._timeouts.stall_s
+            if monotonic() >= stalled_at_s:
+                self.fail("stalled", f"the client read nothing for {self._timeouts.stall_s:g} s (timeouts.stall_s)")
+                raise asyncio.CancelledError
+            await self._rest(self._output_left, stalled_at_s)
+
+    async def _rest(self, wake: asyncio.Event, until_s: float) -> None:
+        """Sleeps until woken or `until_s`, perhaps less. The seat is kept only while the listener has audio."""
+        now_s = monotonic()
+        if now_s < self._playout.dry_at_s:
+            until_s = min(until_s, self._playout.dry_at_s)
+        else:
+            self._service.admission.release(self)
+        wake.clear()
+        # Timers count whole milliseconds, and one that fired early would spin.
+        timer = asyncio.get_running_loop().call_later(until_s - now_s + 0.001, wake.set)
+        try:
+            await wake.wait()
+        finally:
+            timer.cancel()

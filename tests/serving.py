@@ -1,0 +1,144 @@
+"""Real servers on free loopback ports: on a thread of this process, or as `streamtts serve` in another."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import uvloop
+from prometheus_client.parser import text_string_to_metric_families
+
+from streamtts.config import load_config
+from streamtts.server.listener import listen, url
+
+PATIENCE_S = 300
+
+
+def wait_until(condition):
+    """Returns the condition's first true value."""
+    deadline_s = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+async def eventually(condition):
+    return await asyncio.to_thread(wait_until, condition)
+
+
+@dataclass
+class Address:
+    url: str
+
+    @property
+    def ws_url(self):
+        """With no path, as the SDK takes it."""
+        return self.url.replace("http", "ws", 1)
+
+    def metric(self, name, **labels):
+        """The sum of the samples of `streamtts_<name>` that have these labels."""
+        families = text_string_to_metric_families(httpx.get(f"{self.url}/metrics", timeout=PATIENCE_S).text)
+        samples = [sample for family in families for sample in family.samples if sample.name == f"streamtts_{name}"]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+@dataclass
+class Server(Address):
+    service: object
+    loop: asyncio.AbstractEventLoop
+
+    @property
+    def pipeline(self):
+        return self.service.pipeline
+
+    def is_idle(self):
+        """No turn, seat, slot or vocoder stream is held."""
+        stats, admission = self.pipeline.stats(), self.service.admission
+        held = (self.service.turns, admission.seated, admission.queued, stats.waiting, stats.running)
+        return not any(held) and not stats.vocoder_streams
+
+
+@contextlib.contextmanager
+def serving(**keys):
+    """Takes config keys, with sections as dicts. Unless told otherwise: nano, no warm-ups, an empty voice store."""
+    from streamtts.pipeline import Pipeline
+    from streamtts.server import runner
+
+    with tempfile.TemporaryDirectory() as voice_dir:
+        config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": []} | _plain(keys))
+        pipeline = Pipeline(config)
+        listener = listen(config)
+        ready = Future()
+
+        def on_ready(service):
+            ready.set_result(Server(url(listener), service, asyncio.get_running_loop()))
+
+        def run():
+            try:
+                uvloop.run(runner.run(config, pipeline, listener, on_ready))
+            except BaseException as error:
+                if ready.done():
+                    raise
+                ready.set_exception(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        with listener:
+            server = ready.result()
+            try:
+                yield server
+            finally:
+                with contextlib.suppress(RuntimeError):  # the loop has closed if the server has failed or drained
+                    server.loop.call_soon_threadsafe(server.service.abort)
+                thread.join(PATIENCE_S)
+                assert not thread.is_alive(), "the server did not stop"
+
+
+@dataclass
+class ServerProcess(Address):
+    process: subprocess.Popen
+    log_path: Path
+
+    def log(self):
+        """Its stdout and stderr so far."""
+        return self.log_path.read_text()
+
+
+@contextlib.contextmanager
+def server_process(*flags, env=None, prelude="", wait=True, **keys):
+    """`streamtts serve` with these flags and config keys, after the Python source `prelude`. Killed on leaving."""
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"port": 0, "voice_dir": f"{folder}/voices", "warmups": []} | _plain(keys)
+        settings = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
+        program = f"{prelude}\nfrom streamtts.cli import main\nmain()"
+        command = [sys.executable, "-c", program, "serve", *settings, *map(str, flags)]
+        log_path = Path(folder, "log")
+        with log_path.open("w") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
+        server = ServerProcess("", process, log_path)
+        try:
+            if wait:
+                wait_until(lambda: " is ready on " in server.log() or process.poll() is not None)
+                announced = re.search(r" is ready on (\S+),", server.log())
+                assert announced, server.log()
+                server.url = announced[1]
+            yield server
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _plain(keys):
+    """Paths become text."""
+    return json.loads(json.dumps(keys, default=str))
