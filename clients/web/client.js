@@ -53,7 +53,7 @@ class Client {
   start(options = {}) {
     if (!this.open) throw lost();
     const id = ++this.#lastId;
-    const room = Math.floor(((this.info.limits.max_message_bytes ?? Infinity) - 64) / 6); // an escape takes six bytes
+    const room = Math.floor(((this.info.limits.message_bytes ?? Infinity) - 64) / 6); // an escape takes six bytes
     const send = (message) => this.open && this.#socket.send(JSON.stringify({ ...message, id }));
     const turn = new Turn(send, Math.max(2, Math.min(MAX_TEXT_CHARS, room)));
     this.#turns.set(id, turn);

@@ -69,7 +69,7 @@ class Client:
         self.info = info
         self.voices = voices
         self._socket = socket
-        self._max_message_bytes = int(info.limits.get("max_message_bytes", 2**31))
+        self._max_message_bytes = int(info.limits.get("message_bytes", 2**31))
         room = (self._max_message_bytes - ENVELOPE_BYTES) // MAX_BYTES_PER_CHAR
         self._max_text_chars = max(1, min(MAX_TEXT_CHARS, room))
         self._ids = itertools.count(1)
@@ -128,7 +128,7 @@ class Client:
         data = msgspec.json.encode(message)
         # The server would answer by closing the socket, and so end the other turns too.
         if len(data) > self._max_message_bytes:
-            limit = f"max_message_bytes ({self._max_message_bytes})"
+            limit = f"limits.message_bytes ({self._max_message_bytes})"
             raise InvalidRequestError("too_large", f"a message of {len(data)} bytes is over the server's {limit}")
         try:
             await self._socket.send(data, text=True)

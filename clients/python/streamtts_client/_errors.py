@@ -39,10 +39,12 @@ _BY_CODE: dict[str, type[TTSError]] = {
     "unauthorized": AuthenticationError,
     "forbidden": AuthenticationError,
     "overloaded": OverloadedError,
-    "draining": OverloadedError,
+    "too_many_turns": OverloadedError,
+    "shutting_down": OverloadedError,
     "internal": SynthesisError,
     "no_audio": SynthesisError,
-    "timeout": SynthesisError,
+    "idle": SynthesisError,
+    "stalled": SynthesisError,
 }
 _BY_STATUS = {401: "unauthorized", 403: "forbidden", 429: "overloaded", 503: "overloaded"}
 

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import secrets
+from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -11,6 +12,7 @@ from streamtts_client._endpoint import DEFAULT_URL, Endpoint
 from streamtts_client._errors import ConnectionLostError, from_response
 
 TIMEOUT_S = 120
+T = TypeVar("T")
 
 
 class _Voice(msgspec.Struct):
@@ -21,22 +23,18 @@ class _Listing(msgspec.Struct):
     voices: list[_Voice]
 
 
+class _Added(msgspec.Struct):
+    warnings: list[str] = []
+
+
 class Voices:
     """Lists, adds and deletes a server's voices. It needs no open connection."""
 
     def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None) -> None:
         self._endpoint = Endpoint(url, api_key)
 
-    async def list(self) -> list[str]:
-        """The names of the built-in voices, then the stored ones."""
-        body = await asyncio.to_thread(self._request, "GET")
-        try:
-            return [voice.name for voice in msgspec.json.decode(body, type=_Listing).voices]
-        except msgspec.DecodeError:
-            raise ConnectionLostError("connection", f"{self._endpoint.host} is not a streamtts server") from None
-
-    async def add(self, name: str, audio: bytes, text: str = "") -> None:
-        """Stores a voice, replacing any of that name. `audio` is an audio file's bytes; `text` is what it says."""
+    async def add(self, name: str, audio: bytes, text: str = "") -> list[str]:
+        """Stores or replaces a voice from an audio file's bytes and their transcript. Returns warnings on the clip."""
         boundary = secrets.token_hex(16)
         fields = {'name="name"': name.encode(), 'name="text"': text.encode(), 'name="audio"; filename="clip"': audio}
         body = b"".join(
@@ -44,10 +42,22 @@ class Voices:
             for field, value in fields.items()
         )
         body += f"--{boundary}--\r\n".encode()
-        await asyncio.to_thread(self._request, "POST", body=body, form=f"multipart/form-data; boundary={boundary}")
+        reply = await asyncio.to_thread(self._request, "POST", "", body, f"multipart/form-data; boundary={boundary}")
+        return self._parse(reply, _Added).warnings
+
+    async def list(self) -> list[str]:
+        """The names of the built-in voices, then the stored ones."""
+        reply = await asyncio.to_thread(self._request, "GET")
+        return [voice.name for voice in self._parse(reply, _Listing).voices]
 
     async def delete(self, name: str) -> None:
         await asyncio.to_thread(self._request, "DELETE", "/" + quote(name, safe=""))
+
+    def _parse(self, reply: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(reply, type=kind)
+        except msgspec.DecodeError:
+            raise ConnectionLostError("connection", f"{self._endpoint.host} is not a streamtts server") from None
 
     def _request(self, method: str, path: str = "", body: bytes | None = None, form: str | None = None) -> bytes:
         endpoint = self._endpoint

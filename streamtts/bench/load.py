@@ -1,0 +1,74 @@
+"""Plans a run, and has worker processes carry it out."""
+
+import itertools
+import multiprocessing
+import random
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from streamtts.bench import worker
+from streamtts.bench.figures import Figures, Outcome, summarise
+from streamtts.bench.prompts import Prompt
+from streamtts.bench.worker import Request, Share, Target
+
+# Time for the start signal to reach every worker.
+HEAD_START_S = 0.1
+
+
+def plan(
+    target: Target, prompts: Sequence[Prompt], clients: int, workers: int, rate: float | None, stagger_s: float
+) -> list[Share]:
+    """Deals the clients out to the workers, and the requests to the clients. With a `rate`, arrivals are Poisson."""
+    dues_s: Sequence[float | None] = [None] * len(prompts)
+    if rate:
+        chance = random.Random(target.seed)
+        dues_s = list(itertools.accumulate(chance.expovariate(rate) for _ in prompts))
+    clients = min(clients, len(prompts))
+    shares = [Share(target, [], []) for _ in range(min(workers, clients))]
+    for client in range(clients):
+        shares[client % len(shares)].starts_s.append(stagger_s * client / clients)
+    for index, (prompt, due_s) in enumerate(zip(prompts, dues_s)):
+        shares[index % clients % len(shares)].requests.append(Request(index, prompt, due_s))
+    return shares
+
+
+def measure(shares: Sequence[Share], rate: float | None) -> tuple[Figures, list[Outcome]]:
+    """The clock starts once every worker is up and every socket is open."""
+    context = multiprocessing.get_context("spawn")
+    pipes, processes = [], []
+    try:
+        for _ in shares:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=worker.main, args=(theirs,), daemon=True)
+            process.start()
+            theirs.close()
+            pipes.append(ours)
+            processes.append(process)
+        for pipe, share in zip(pipes, shares):
+            pipe.send(share)
+        for pipe in pipes:
+            _receive(pipe)
+        zero_s = time.monotonic() + HEAD_START_S  # One clock for all of a machine's processes.
+        for pipe in pipes:
+            pipe.send(zero_s)
+        reports = [_receive(pipe) for pipe in pipes]
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+    outcomes = sorted((outcome for some, _ in reports for outcome in some), key=lambda outcome: outcome.index)
+    worker_cpu = max(cpu_s for _, cpu_s in reports) / max(outcome.ended_s for outcome in outcomes)
+    clients = sum(len(share.starts_s) for share in shares)
+    return summarise(outcomes, clients, rate, shares[0].target.paced, worker_cpu), outcomes
+
+
+def _receive(pipe: Connection) -> Any:
+    try:
+        answer = pipe.recv()
+    except EOFError:
+        raise ChildProcessError("a load-generating worker died") from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
