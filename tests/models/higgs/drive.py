@@ -5,6 +5,7 @@ import torch
 from streamtts.accel.plain import Paging, Span
 from streamtts.models.family import Rows
 from streamtts.models.registry import build, find
+from tests.models.higgs import tiny
 
 
 def load(folder):
@@ -41,3 +42,13 @@ def generate(family, prompt, limit, seed=0, **sampling):
             break
         hidden, rows = extend(step.next_input, position), rows._replace(steps=rows.steps + 1, state=step.state)
     return steps
+
+
+def qwen3(tensors):
+    """transformers' model of the tiny checkpoint's body, in float32."""
+    from transformers import Qwen3Config, Qwen3Model
+
+    model = Qwen3Model(Qwen3Config(**tiny.CONFIG["text_config"])).float().eval()
+    body = {name.removeprefix("body."): value for name, value in tensors.items() if name.startswith("body.")}
+    model.load_state_dict(body | {"embed_tokens.weight": tensors[tiny.TEXT_TABLE]})
+    return model.requires_grad_(False)

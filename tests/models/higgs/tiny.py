@@ -121,12 +121,14 @@ def _make_it_stop(made):
             values *= 0.3  # the last row outweighs the prompt, so the chance of stopping is much the same for any text
     audio, gain = made[AUDIO_TABLE].reshape(8, 1026, -1), made["body.norm.weight"]
     gain[::2] *= -1  # or else the tied head would only repeat its input
+    gain *= 0.4
     gain[:2] = -8, 4
     made[TEXT_TABLE][:, :2] = 2, 0
     audio[..., :2] = 0, 0.125
     audio[:, 1024:, :2] = 0
     audio[7, 1024, 0] = 2
-    audio[0, 1025, :2] = 2, 1.125
+    audio[0, 1025] = 0
+    audio[0, 1025, :2] = 2, 0.6875
 
 
 def layout(config, codec):
