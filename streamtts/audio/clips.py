@@ -86,7 +86,7 @@ def _decode(data: bytes, max_s: float, warnings: list[str]) -> Iterator[tuple[in
                         raise _refusal(f"has a rate of {frame.sample_rate} Hz, outside {MIN_RATE} to {MAX_RATE}")
                     seconds += frame.samples / frame.sample_rate
                     if seconds > max_s + 1e-6:
-                        raise _refusal(f"is longer than the limit of {max_s:g} s (max_reference_s)")
+                        raise _refusal(f"is longer than the limit of {max_s:g} s (limits.reference_s)")
                     yield frame.sample_rate, _mono(frame)
     # Besides FFmpeg's own errors, PyAV lets through those of seeking the buffer to where a broken header points.
     except (av.FFmpegError, ValueError, OverflowError, IndexError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ _RECIPES = {
 
 async def contain(
     chunks: AsyncIterator[bytes], format: Format, sample_rate: int, encoding: str, bit_rate: int
-) -> AsyncIterator[bytes]:
+) -> AsyncGenerator[bytes, None]:
     """Wraps mono audio as it comes. The compressed formats take `pcm_s16le` only."""
     if format in _RECIPES:
         encoder = await asyncio.to_thread(_Encoder, _RECIPES[format], sample_rate, bit_rate)

@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 
 from streamtts.config import Config
 from streamtts.pipeline import Pipeline
-from streamtts.server import native
+from streamtts.server import cartesia, native, openai, voices
 from streamtts.server.access import Access
 from streamtts.server.connection import Connection
 from streamtts.server.metrics import Metrics
@@ -26,7 +26,7 @@ from streamtts.server.uploads import UploadLimits
 from streamtts.session.service import Service, running
 from streamtts.speech import SpeechError
 
-ROUTE_MODULES = (native,)
+ROUTE_MODULES = (native, openai, cartesia, voices)
 
 _PACKAGED_WEB = Path(__file__).parent / "web"
 WEB = _PACKAGED_WEB if _PACKAGED_WEB.is_dir() else Path(__file__).parents[2] / "clients" / "web"

@@ -18,6 +18,8 @@ from streamtts.voices.store import VoiceStore, check_name
 
 CACHED_ENCODINGS = 256
 MAX_TRANSCRIPT_CHARS = 4096
+# Each holds its clip in memory while it waits for the encoder.
+MAX_UPLOADS = 16
 # What other vendors' clients send unless told otherwise: OpenAI's names, and Cartesia's UUIDs.
 _STOCK_VOICE = re.compile(
     "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
@@ -48,13 +50,14 @@ class VoiceLibrary:
         self, pipeline: Model, directory: Path, aliases: Mapping[str, str], *, max_voices: int, max_reference_s: float
     ) -> None:
         self._pipeline = pipeline
-        self._store = VoiceStore(directory.expanduser(), max_voices)
+        self._store = VoiceStore(directory, max_voices)
         self._aliases = aliases
         self._max_reference_s = max_reference_s
         # By the audio's hash and the transcript, least recently used first.
         self._cache: OrderedDict[tuple[str, str], Encoded] = OrderedDict()
         # One clip at a time: turns that want the same one wait for it instead of encoding it again.
         self._encoding = asyncio.Lock()
+        self._uploads = asyncio.Semaphore(MAX_UPLOADS)
         # A thread of its own, so that uploads cannot hold up the threads that replies need.
         self._decoder = ThreadPoolExecutor(1, "clips")
 
@@ -89,12 +92,15 @@ class VoiceLibrary:
 
     async def add(self, name: str, audio: bytes, text: str) -> Encoded:
         """Stores or replaces a voice, once the model has shown that it can use the clip."""
-        self.check_can_clone()
+        self._check_can_clone()
         check_name(name)
         if self.is_built_in(name) or self._aliases.get(name, name) != name:
             raise SpeechError("invalid_request", f"`name` is taken: '{name}' is a built-in voice or an alias")
-        encoded = await self._encode(audio, text)
-        await asyncio.to_thread(self._store.write, name, audio, text)
+        if self._uploads.locked():
+            raise SpeechError("overloaded", f"{MAX_UPLOADS} voices are already being stored")
+        async with self._uploads:
+            encoded = await self._encode(audio, text)
+            await asyncio.to_thread(self._store.write, name, audio, text)
         return encoded
 
     async def delete(self, name: str) -> None:
@@ -102,7 +108,7 @@ class VoiceLibrary:
             raise SpeechError("invalid_request", f"'{name}' is a built-in voice, which cannot be deleted")
         await asyncio.to_thread(self._store.delete, name)
 
-    def check_can_clone(self) -> None:
+    def _check_can_clone(self) -> None:
         if not self.can_clone:
             raise SpeechError("unsupported", f"the model '{self._pipeline.info.name}' cannot clone voices")
 
@@ -114,10 +120,10 @@ class VoiceLibrary:
         return await self.encode(*await asyncio.to_thread(self._store.read, name))
 
     async def _encode(self, audio: bytes, text: str) -> Encoded:
-        self.check_can_clone()
+        self._check_can_clone()
         info = self._pipeline.info
         if len(text) > MAX_TRANSCRIPT_CHARS:
-            raise SpeechError("bad_reference", f"the transcript is over the limit of {MAX_TRANSCRIPT_CHARS} characters")
+            raise SpeechError("too_long", f"the transcript is over the limit of {MAX_TRANSCRIPT_CHARS} characters")
         text = text.strip()
         if info.needs_transcript and not text:
             raise SpeechError("bad_reference", f"the model '{info.name}' needs the clip's transcript, as `text`")

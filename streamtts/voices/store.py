@@ -70,7 +70,7 @@ class VoiceStore:
         manifest = Manifest(FORMAT, text, hashlib.sha256(audio).hexdigest())
         with self._changing():
             if name not in self and len(self.names()) >= self._max_voices:
-                raise SpeechError("limit_exceeded", f"the store is at its limit of {self._max_voices} (max_voices)")
+                raise SpeechError("too_many_voices", f"the store is at its limit of {self._max_voices} (limits.voices)")
             # One name for every writer, so the next write clears what a killed one left.
             draft = self._directory / ".draft"
             try:

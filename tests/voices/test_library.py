@@ -102,6 +102,14 @@ async def test_a_slow_encoding_holds_up_no_known_voice_and_its_cancellation_harm
     assert (await callers[1]).frames[0] == 260
 
 
+async def test_uploads_past_the_queue_are_refused_at_once(open_library, monkeypatch):
+    monkeypatch.setattr(library_module, "MAX_UPLOADS", 2)
+    library = open_library()
+    *admitted, refused = await asyncio.gather(*(library.add(name, LOW, "") for name in "abc"), return_exceptions=True)
+    assert ([encoded.seconds for encoded in admitted], refused.code) == ([pytest.approx(1.5)] * 2, "overloaded")
+    await library.add("c", LOW, "")
+
+
 async def test_clips_are_decoded_off_the_event_loop(open_library, monkeypatch):
     threads, read_clip = [], library_module.read_clip
     monkeypatch.setattr(library_module, "read_clip", lambda *a: threads.append(threading.get_ident()) or read_clip(*a))

@@ -84,7 +84,7 @@ def test_racing_writers_stay_within_the_limit_and_may_still_replace(store, tmp_p
             return error.message
 
     with ThreadPoolExecutor(12) as pool:
-        assert sum("max_voices" in (message or "") for message in pool.map(write, range(12))) == 9
+        assert sum("limits.voices" in (message or "") for message in pool.map(write, range(12))) == 9
     for name in store.names():
         assert store.read(name)[0] == bytes([int(name[1:])]) * 99999
         store.write(name, b"again", "")

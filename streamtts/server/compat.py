@@ -1,0 +1,84 @@
+"""What the adapters for other vendors' protocols share: reading a request, and answering it with a file."""
+
+from collections.abc import AsyncGenerator, Collection
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from streamtts_client.messages import Reference, Seed, Start, Started, Temperature, TopK, TopP
+
+from streamtts.audio.encodings import encode
+from streamtts.session.service import Service
+from streamtts.session.turn import Turn
+from streamtts.speech import SpeechError
+
+T = TypeVar("T")
+SILENCE_S = 0.1
+
+
+class VoiceId(msgspec.Struct):
+    id: str
+
+
+class VendorRequest(msgspec.Struct, kw_only=True):
+    """The voice, and our own options. Clients send much that is no use here: unknown and null fields are ignored."""
+
+    voice: str | VoiceId | None = None
+    seed: Seed | None = None
+    temperature: Temperature | None = None
+    top_k: TopK | None = None
+    top_p: TopP | None = None
+    reference: Reference | None = None
+
+    def start(self, **options: Any) -> Start:
+        voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
+        return Start(
+            id=0,
+            voice=voice or "default",
+            seed=self.seed,
+            temperature=self.temperature,
+            top_k=self.top_k,
+            top_p=self.top_p,
+            reference=self.reference,
+            **options,
+        )
+
+
+def parse(data: str | bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        raise SpeechError("invalid_request", str(error)[:200]) from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise SpeechError("invalid_request", "the request is not valid JSON in UTF-8") from None
+
+
+def one_of(field: str, value: Any, allowed: Collection[T]) -> T:
+    if value not in allowed:
+        raise SpeechError("invalid_request", f"`{field}` must be one of {', '.join(map(str, allowed))}")
+    return value
+
+
+def speak(service: Service, start: Start, protocol: str, field: str, text: str) -> Turn:
+    """Opens a turn whose whole text is known."""
+    if not text or text.isspace():
+        raise SpeechError("invalid_request", f"`{field}` is blank")
+    turn = service.open(start, protocol, words=False)
+    turn.push(text)
+    turn.end()
+    return turn
+
+
+async def audio_of(turn: Turn) -> AsyncGenerator[bytes, None]:
+    spoke = False
+    async for event in turn:
+        if isinstance(event, bytes):
+            spoke = True
+            yield event
+    if not spoke:
+        yield silence(turn.started)
+
+
+def silence(started: Started) -> bytes:
+    """Stands for text with nothing to say, such as an emoji: players and LiveKit take no audio at all for a fault."""
+    return encode(np.zeros(round(started.sample_rate * SILENCE_S), np.float32), started.encoding)
