@@ -10,9 +10,11 @@ from streamtts.session.patterns import Pattern
 _STOP = Pattern(r"(?r)[\p{Sentence_Terminal}…]([^\p{L}\p{N}\p{Sentence_Terminal},;:，、]*+)")
 _PAUSE = Pattern(r"(?r)[,;:，、；：،؛—–][^\p{L}\p{N},;:，、；：،؛—–]*+")
 _CLOSER = Pattern(r"[\"'\p{Pe}\p{Pf}]")
-_LEADING = Pattern(rf"\W*+{any_of(*LEADING)}\.")
-_NUMBERED = Pattern(rf"\W*+{any_of(*NUMBERED)}\.")
-_SHORT = Pattern(rf"[\W\d]*+(?:{any_of(*TRAILING, *MONTHS, *UNITS)}|\p{{Lu}}|\p{{L}}(?:\.\p{{L}})++)\.\W*+")
+# An abbreviation may be glued to what precedes it: a dash, a bracket, a terminal's colour code.
+_AT_END = r"(?r)(?<=^|\P{L}|\dm)"
+_LEADING = Pattern(rf"{_AT_END}{any_of(*LEADING)}\.")
+_NUMBERED = Pattern(rf"{_AT_END}{any_of(*NUMBERED)}\.")
+_SHORT = Pattern(rf"{_AT_END}(?:{any_of(*TRAILING, *MONTHS, *UNITS)}|(?<!['’])\p{{Lu}}|\p{{L}}\.\p{{L}})\.[^\w.]*+")
 _ITEM_NUMBER = Pattern(r"\W*+\d{1,3}\.\W*+")
 _STARTER = Pattern(rf"\W*+{SENTENCE_STARTER}")
 _CONNECTIVE = Pattern(
@@ -26,11 +28,11 @@ def ends_sentence(token: Token, following: Token | None, *, opens_line: bool) ->
     if following and starts_line(following):
         return True
     stop = None if token.is_tag or token.text[-1].isalnum() else _STOP.match(token.text)
-    if not stop or _LEADING.fullmatch(token.text) or (opens_line and _ITEM_NUMBER.fullmatch(token.text)):
+    if not stop or _LEADING.match(token.text) or (opens_line and _ITEM_NUMBER.fullmatch(token.text)):
         return False
-    if _NUMBERED.fullmatch(token.text):
+    if _NUMBERED.match(token.text):
         return not following.text[0].isdigit() if following else None
-    if _SHORT.fullmatch(token.text):
+    if _SHORT.match(token.text):
         return bool(_STARTER.match(following.text)) if following else None
     if _CLOSER.search(stop[1]) or token.text.endswith(("..", "…")):
         return not following.text[0].islower() if following else None  # "Really?" she asked.

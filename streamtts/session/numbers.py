@@ -29,6 +29,7 @@ _UNITS = {
     "W": "watt+", "kW": "kilowatt+", "kWh": "kilowatt hour+", "V": "volt+", "dB": "decibel+",
     "°C": "degree+ celsius", "°F": "degree+ fahrenheit", "°": "degree+", "¢": "cent+", "ft": "feet",
     "$": "dollar+", "€": "euro+", "£": "pound+", "USD": "dollar+", "EUR": "euro+", "GBP": "pound+",
+    "μm": "micrometer+", "μg": "microgram+", "μs": "microsecond+",
 }  # fmt: skip
 
 _NUMBER = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?+"

@@ -75,7 +75,7 @@ _TO_ASCII = Rules(
         (r"[´№]", lambda match: match[0].translate(_FOLDS)),
         (r"\p{M}++|[\u200c\u200d]", ""),
         (r"[\d--0-9]", lambda match: str(unicodedata.digit(match[0], 0))),
-        (r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})", _named),
+        (r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})(?!(?<=\d\s?μ)[mgs](?![\w'\-]|\.\w))", _named),
     ]
 )
 _SHORT_FORMS = Rules(

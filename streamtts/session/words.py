@@ -9,13 +9,13 @@ from streamtts.session.lexer import IDEOGRAPHS
 from streamtts.session.patterns import Pattern
 from streamtts.session.segmenter import Piece
 
-# Lengths are in beats: the time that one letter takes.
-_BEAT_S = 0.055
+# Lengths are in beats: the time that one letter takes. The first five figures were fitted to nano's default voice.
+_BEAT_S = 0.065
 _LEAD_IN_BEATS = 0.5
-_WORD_BEATS = 1.0
-_PAUSE_BEATS = 3.0
-_TAIL_BEATS = 3.0
-_SYLLABLE_BEATS = 3.5  # an ideograph, a kana or a Hangul block
+_WORD_BEATS = 0.15
+_PAUSE_BEATS = 5.5
+_TAIL_BEATS = 2.8
+_SYLLABLE_BEATS = 3.2  # an ideograph, a kana or a Hangul block
 _DIGIT_BEATS = 6.0
 # How much speech the assumed pace counts for, against what the turn has shown.
 _PRIOR_BEATS = 30.0

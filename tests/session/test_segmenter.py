@@ -90,6 +90,7 @@ class TestAnyText:
         "See Fig. 3 or No. 12 (e.g. Version 2.0.1).",
         '"Really?" she asked.',
         "Well... maybe not.",
+        "Ask him—Dr. Lee knows.",
         "Write to ana@example.com today.",
         "1. Open the box.",
         "Thanks for calling us today, John.",

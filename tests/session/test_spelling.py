@@ -45,6 +45,7 @@ def test_numbers(text, words):
         ("up 12.5%", "up twelve point five percent"),
         ("1 km, 21 km, 60mph", "one kilometer, twenty-one kilometers, sixty miles per hour"),
         ("-3°C at 6 ft. today", "minus three degrees celsius at six feet today"),
+        ("49 µm", "forty-nine micrometers"),
         ("20 m²", "twenty meters squared"),
     ],
 )
