@@ -1,5 +1,6 @@
 """The server's config keys, and reading them strictly from a YAML file and from flags."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -92,7 +93,9 @@ def parse_yaml(text: str) -> Any:
         return yaml.load(text, _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"invalid YAML{line}: {error.problem}") from None
+        # A key that starts with * or ! reads as an alias or a tag, which PyYAML would quote.
+        problem = re.sub(r" '.{2,}'$", "", error.problem or "")
+        raise ConfigError(f"invalid YAML{line}: {problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"invalid YAML: {str(error).splitlines()[0]}") from None
 

@@ -1,5 +1,7 @@
 """The `/v1/tts` websocket."""
 
+import json
+
 import msgspec
 from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket
@@ -11,12 +13,15 @@ from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts.speech import SpeechError
 
+# Parsing a longer frame twice would hold up other clients.
+MAX_MENDED_CHARS = 1 << 16
+
 
 class _Envelope(msgspec.Struct):
     """What can still be read of a message that is not valid as a whole."""
 
     id: messages.TurnId
-    type: object = None
+    type: str = ""
 
 
 _decode = msgspec.json.Decoder(messages.ClientMessage).decode
@@ -41,14 +46,17 @@ def _ready(service: Service) -> Ready:
     return Ready(info.name, info.sample_rate, service.voices.names(), sorted(info.features), limits)
 
 
-def _handle(connection: Connection, frame: Frame) -> None:
+def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> None:
     if isinstance(frame, bytes):
         connection.send(_json(Rejected("invalid_request", "messages must be JSON in text frames")))
         return
     try:
         message = _decode(frame)
     except (msgspec.DecodeError, RecursionError) as error:
-        connection.send(_json(_refusal(connection, frame, str(error)[:200])))
+        if not mended and not isinstance(error, msgspec.ValidationError) and (valid := _mend(frame)):
+            _handle(connection, valid, mended=True)
+        else:
+            connection.send(_json(_refusal(connection, frame, str(error)[:200])))
         return
     if isinstance(message, Start):
         _start(connection, message)
@@ -62,6 +70,21 @@ def _handle(connection: Connection, frame: Frame) -> None:
                 turn.end()
             case Cancel():
                 turn.cancel()
+
+
+def _mend(frame: str) -> str | None:
+    """Makes valid JSON of what common encoders write and msgspec will not read.
+
+    Half an emoji, left where a token ended, is dropped so that the token's words are kept. NaN and the infinities
+    become a number beyond every range, to be refused by their field's name.
+    """
+    if len(frame) > MAX_MENDED_CHARS:
+        return None
+    try:
+        fields = json.loads(frame, parse_constant=lambda _: 1e308)
+        return json.dumps(fields, ensure_ascii=False).encode(errors="ignore").decode()
+    except (ValueError, RecursionError):
+        return None
 
 
 def _refusal(connection: Connection, frame: str, cause: str) -> Error | Rejected:

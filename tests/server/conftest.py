@@ -1,0 +1,17 @@
+import pytest
+
+from tests.server.wire import PATIENT
+from tests.serving import serving, wait_until
+
+
+@pytest.fixture(scope="session")
+def _patient_server():
+    with serving(limits={"turns": 16}, timeouts=PATIENT, hang_timeout_s=600) as server:
+        yield server
+
+
+@pytest.fixture
+def nano(_patient_server):
+    """A shared server with no short timeout. Every test must leave it holding nothing."""
+    yield _patient_server
+    wait_until(_patient_server.is_idle)

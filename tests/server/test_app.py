@@ -1,0 +1,81 @@
+"""The routes that belong to no protocol, the limits on a body, and the app's lifespan."""
+
+import asyncio
+import http.client
+
+import httpx
+import pytest
+import uvicorn
+
+from streamtts.config import load_config
+from streamtts.engine.warmups import WARMUPS
+from streamtts.server.app import create_app
+from streamtts.server.listener import listen, url
+from tests.models.higgs.tiny import write_checkpoint
+from tests.server.wire import PATIENT, connect
+from tests.serving import Address, serving
+
+
+def test_the_page_and_its_files_are_served_and_nothing_beside_them(nano):
+    page = httpx.get(nano.url)
+    assert page.headers["content-type"].startswith("text/html")
+    assert "default-src 'self'" in page.headers["content-security-policy"]
+    assert "javascript" in httpx.get(f"{nano.url}/web/client.js").headers["content-type"]
+    for path in ("/web/%2e%2e/python/pyproject.toml", "/web/%00", "/web/" + "x" * 5000, "/nowhere"):
+        assert httpx.get(nano.url + path).json()["error"]["code"] == "not_found"
+
+
+def test_the_model_is_listed_in_openais_shape(nano):
+    listing = httpx.get(f"{nano.url}/v1/models").json()
+    assert listing["object"] == "list"
+    assert [(model["id"], model["object"]) for model in listing["data"]] == [("nano", "model")]
+
+
+async def test_metrics_count_a_turn(nano):
+    names = ("turns_total", "first_audio_seconds_count", "audio_seconds_total", "step_seconds_count")
+    before = [nano.metric(name) for name in names]
+    async with connect(nano) as wire:
+        turn = await wire.speak("Good morning.")
+    turns, first_audios, audio_s, steps = (nano.metric(name) - value for name, value in zip(names, before))
+    assert (turns, first_audios, audio_s) == (1, 1, pytest.approx(turn.seconds))
+    assert steps >= len(turn.samples) / 1024
+    assert nano.metric("slots") == nano.metric("turns_limit") == 16
+    assert nano.metric("kv_positions_used") < nano.metric("kv_positions")
+
+
+def test_a_body_that_is_too_large_or_stops_coming_is_refused_by_name():
+    with serving(limits={"upload_bytes": 1000}, timeouts={"stall_s": 2}) as server:
+        address, path = server.url.removeprefix("http://"), "/v1/audio/speech"
+        chunked = httpx.post(server.url + path, content=iter([b" " * 1001]))
+        assert chunked.status_code == 413
+        for length, status, named in [(10**12, 413, b"limits.upload_bytes"), (10, 408, b"timeouts.stall_s")]:
+            connection = http.client.HTTPConnection(address)
+            connection.request("POST", path, headers={"Content-Length": length})
+            response = connection.getresponse()
+            assert (response.status, named in response.read()) == (status, True)
+            connection.close()
+
+
+async def test_a_plain_asgi_server_gets_a_model_with_every_path_warm_before_the_first_request(tmp_path, monkeypatch):
+    warmed = []
+    for name, warmup in WARMUPS.items():
+
+        async def recording(pipeline, name=name, warmup=warmup):
+            await warmup(pipeline)
+            warmed.append(name)
+
+        monkeypatch.setitem(WARMUPS, name, recording)
+    model = str(write_checkpoint(tmp_path / "model"))
+    config = load_config(None, {"model": model, "port": 0, "voice_dir": str(tmp_path), "timeouts": PATIENT})
+    server = uvicorn.Server(uvicorn.Config(create_app(config), lifespan="on", log_config=None))
+    with listen(config) as listener:
+        address, serve = Address(url(listener)), asyncio.create_task(server.serve([listener]))
+        try:
+            async with httpx.AsyncClient(timeout=None) as client:
+                assert (await client.get(f"{address.url}/ready")).status_code == 200
+            assert {"prefill_shapes", "voice_chat", "cloning"} <= set(warmed)
+            async with connect(address) as wire:
+                assert (await wire.speak("Hello.")).audio
+        finally:
+            server.should_exit = True
+            await serve

@@ -1,0 +1,140 @@
+"""Faults injected into the actors of a server that is speaking."""
+
+import base64
+import threading
+
+import httpx
+import pytest
+import torch
+
+from tests.models.higgs.tiny import write_checkpoint
+from tests.recordings import record
+from tests.server.wire import FIRST_AUDIO_STEPS, LONG_TEXT, PATIENT, Gate, connect
+from tests.serving import eventually, serving, wait_until
+
+FAULTS = [RuntimeError("a bug"), torch.OutOfMemoryError("no memory"), MemoryError()]
+
+
+@pytest.fixture(scope="module")
+def cloner(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("higgs"))
+
+
+@pytest.fixture(scope="module")
+def one_at_a_time():
+    """With batches of one, it is certain which turns a failed batch concerns."""
+    with serving(engine={"max_batch": 1}, limits={"turns": 4}, timeouts=PATIENT, hang_timeout_s=600) as server:
+        yield server
+
+
+def reference():
+    return {"audio": base64.b64encode(record()).decode(), "text": "hello"}
+
+
+def target(server, actor):
+    family = server.pipeline.family
+    return {"engine": (family, "step"), "vocoder": (family.codec, "decode"), "encoder": (family, "encode")}[actor]
+
+
+def raise_once(monkeypatch, owner, name, error):
+    original, errors = getattr(owner, name), [error]
+
+    def faulty(*arguments):
+        if errors:
+            raise errors.pop()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, faulty)
+
+
+@pytest.mark.parametrize("error", FAULTS, ids=repr)
+@pytest.mark.parametrize("actor", ["engine", "vocoder"])
+async def test_a_failed_batch_fails_only_its_own_turns(one_at_a_time, monkeypatch, actor, error):
+    server = one_at_a_time
+    async with connect(server) as one, connect(server) as two:
+        with Gate(server, monkeypatch) as gate:
+            victim = await one.start(LONG_TEXT)
+            gate.allow(FIRST_AUDIO_STEPS)
+            await one.until("audio", victim)
+            await eventually(lambda: gate.is_holding)
+            same_socket, other_socket = await one.start("Hello."), await two.start("Hello.")
+            await eventually(lambda: server.service.admission.seated == 3)
+            raise_once(monkeypatch, *target(server, actor), error)
+        assert (await one.finish(victim)).outcome == "internal"
+        assert (await one.finish(same_socket)).outcome == (await two.finish(other_socket)).outcome == "stop"
+    await eventually(server.is_idle)
+    assert httpx.get(f"{server.url}/ready").status_code == 200
+
+
+async def test_a_failed_encoding_fails_only_its_own_turn(cloner, monkeypatch):
+    with serving(model=cloner, timeouts=PATIENT) as server:
+        async with connect(server) as wire:
+            bystander = await wire.start(LONG_TEXT, paced=True)
+            await wire.until("audio", bystander)
+            for error in FAULTS:
+                raise_once(monkeypatch, *target(server, "encoder"), error)
+                assert (await wire.speak("Hello.", reference=reference())).outcome == "internal"
+            assert (await wire.speak("Hello.", reference=reference())).audio
+            await wire.send("cancel", bystander)
+            assert (await wire.finish(bystander)).outcome == "cancelled"
+
+
+async def test_a_bug_in_a_turn_fails_that_turn_and_is_logged_without_its_text(nano, monkeypatch, caplog):
+    def prompt(text, *rest):
+        raise KeyError(text)
+
+    async with connect(nano) as wire:
+        with monkeypatch.context() as patch:
+            patch.setattr(nano.pipeline.family, "prompt", prompt)
+            failed = await wire.speak("swordfish")
+        assert (await wire.speak("Hello.")).outcome == "stop"
+    assert failed.outcome == "internal"
+    assert "KeyError" in caplog.text
+    assert "swordfish" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("actor", "fate"), [("engine", "died"), ("vocoder", "died"), ("encoder", "died"), ("engine", "hung")]
+)
+async def test_a_lost_actor_fails_every_turn_and_closes_the_sockets(cloner, monkeypatch, actor, fate):
+    released = threading.Event()
+
+    def fault(*arguments):
+        if fate == "hung":
+            released.wait()
+        raise SystemExit
+
+    with serving(model=cloner, timeouts=PATIENT, hang_timeout_s=5 if fate == "hung" else 600) as server:
+        async with connect(server) as wire, connect(server) as unused:
+            idle, speaking = await wire.start(), await wire.start(LONG_TEXT, paced=True)
+            await wire.until("audio", speaking)
+            monkeypatch.setattr(*target(server, actor), fault)
+            cloning = await wire.start(LONG_TEXT, reference=reference())
+            assert await wire.close_code() == await unused.close_code() == 1011
+        released.set()
+        assert f"{actor} {fate}" in server.service.failure
+    assert idle.outcome == speaking.outcome == cloning.outcome == "internal"
+
+
+def post(server, text):
+    request = {"model": "tts-1", "voice": "default", "input": text, "response_format": "pcm"}
+    return httpx.stream("POST", f"{server.url}/v1/audio/speech", json=request, timeout=None)
+
+
+def test_over_http_an_early_failure_is_a_500_and_a_late_one_a_broken_body(nano, monkeypatch):
+    raise_once(monkeypatch, *target(nano, "engine"), RuntimeError())
+    with post(nano, "Hello.") as response:
+        assert response.status_code == 500
+    with post(nano, LONG_TEXT[:4000]) as response:
+        assert response.status_code == 200
+        raise_once(monkeypatch, *target(nano, "engine"), RuntimeError())
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
+
+
+def test_an_http_client_that_leaves_stops_its_turn(nano):
+    gone = nano.metric("turns_total", outcome="disconnected")
+    with post(nano, LONG_TEXT[:4000]) as response:
+        next(response.iter_raw())
+    wait_until(nano.is_idle)
+    assert nano.metric("turns_total", outcome="disconnected") == gone + 1
