@@ -4,7 +4,7 @@
     find REFS/torchaudio -name '*.so' -delete    # they need CUDA, and resampling does not need them
     PYTHONPATH=REFS python -m tests.models.higgs.record
 
-Recorded with transformers 5.27.1.
+Recorded with transformers 5.27.1. It ends by comparing the codec at full size, which is too large to record.
 """
 
 import json
@@ -19,6 +19,9 @@ import numpy as np
 import torch
 from transformers import HiggsAudioV2TokenizerConfig, HiggsAudioV2TokenizerModel, PreTrainedTokenizerFast
 
+from streamtts.layers.weights import random_tensor
+from streamtts.models.checkpoint import Checkpoint
+from streamtts.models.registry import build
 from tests.models.higgs import cases, tiny
 from tests.models.higgs.drive import qwen3
 
@@ -115,8 +118,19 @@ def record_scripts():
         yield from ((f"rows_{end}", rows), (f"frames_{end}", codec_delay.reverse_delay_pattern(rows)))
 
 
+def compare_full_size_codec():
+    ours, theirs = build(Checkpoint("random", tiny.CONFIG, None)), codec_model()
+    for name, value in theirs.state_dict().items():
+        value.copy_(random_tensor(tiny.CODEC + name, value.shape, value.device))
+    codes = theirs.encode(cases.clip(40123)[None, None]).audio_codes
+    assert torch.equal(ours.encode(cases.clip(40123)), codes[0].T)
+    audio = ours.codec.decode(codes.mT).values.mT
+    torch.testing.assert_close(audio, theirs.decode(codes).audio_values, atol=1e-6, rtol=0)
+
+
 if __name__ == "__main__":
-    with torch.no_grad():
-        tensors = tiny.tensors()
-        records = dict([*record_codec(tensors), *record_requests(tensors), *record_scripts()])
+    torch.set_grad_enabled(False)
+    tensors = tiny.tensors()
+    records = dict([*record_codec(tensors), *record_requests(tensors), *record_scripts()])
     np.savez_compressed(cases.RECORDED, **{name: np.asarray(value) for name, value in records.items()})
+    compare_full_size_codec()
