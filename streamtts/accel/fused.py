@@ -1,0 +1,212 @@
+"""The plain operations again, on Triton kernels. Products of several tokens stay with cuBLAS."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from streamtts.accel.kernels import attention, conv, projection, sampling
+from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, Activation, Clock, Matrix, Norm, Ops, Paging
+
+TUNE: dict[str, Any] = {}
+
+
+@cache
+def _overlap(device: torch.device) -> dict[str, bool]:
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0):
+        return {"OVERLAP": True, "launch_pdl": True}
+    return {"OVERLAP": False}
+
+
+def _launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    kernel[grid](*args, **options, **_overlap(args[0].device))
+
+
+def _opaque(*written: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """torch.compile sees the launcher as one operator that writes to the named arguments."""
+
+    def wrap(launcher: Callable[..., None]) -> Callable[..., None]:
+        operator = torch.library.custom_op(f"streamtts::{launcher.__name__}", launcher, mutates_args=written)
+        return lambda *args: (operator if torch.compiler.is_compiling() else launcher)(*args)
+
+    return wrap
+
+
+@_opaque("out")
+def _normalize(x: Tensor, gain: Tensor, out: Tensor, eps: float) -> None:
+    width = x.shape[-1]
+    block = next_power_of_2(width)
+    _launch(
+        projection.normalize, (x.numel() // width,), x, gain, out, eps, width, block, num_warps=8 if block > 1024 else 4
+    )
+
+
+@_opaque("out")
+def _gate(x: Tensor, out: Tensor) -> None:
+    _launch(projection.gate, (len(x), cdiv(out.shape[1], 1024)), x, out, out.shape[1], 1024)
+
+
+@_opaque("out", "scales")
+def _quantize(x: Tensor, out: Tensor, scales: Tensor) -> None:
+    width = x.shape[1]
+    _launch(projection.quantize, (len(x),), x, out, scales, FP8_MAX, width, next_power_of_2(width), num_warps=8)
+
+
+@_opaque("out")
+def _project_token(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    scale: Tensor | None,
+    gain: Tensor | None,
+    out: Tensor,
+    eps: float,
+    add: bool,
+) -> None:
+    (stored, width), outputs = weight.shape, out.shape[1]
+    rows, warps, prefetch = TUNE.get((stored, width), TUNE.get("gemv", (4, 2, 0)))
+    block = 256 * warps
+    arguments = (x, weight, bias, scale, gain, out, eps, outputs, width, stored > outputs, add)
+    _launch(projection.project_token, (cdiv(stored, rows),), *arguments, rows, block, prefetch, num_warps=warps)
+
+
+@_opaque("past", "out")
+def _attend_short(qkv: Tensor, rope: Tensor, past: Tensor | None, out: Tensor, kv_heads: int, start: int) -> None:
+    rows, length, heads, dim = qkv.shape
+    heads -= 2 * kv_heads
+    stride = 0 if past is None else past.stride(0)
+    _launch(attention.attend_short, (rows, heads), qkv, rope, past, out, start, length, stride, heads, kv_heads, dim)
+
+
+@_opaque("out")
+def _sample(
+    logits: Tensor, uniform: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor, filter_first: bool
+) -> None:
+    size, bits = logits.shape[2], 16 if logits.dtype == torch.bfloat16 else 32
+    arguments = (logits, uniform, temperature, top_k, top_p, out, *uniform.stride(), GREEDY_BELOW, filter_first)
+    _launch(sampling.sample, tuple(out.shape), *arguments, size, bits, next_power_of_2(size), num_warps=8)
+
+
+def _dense_rows(x: Tensor) -> Tensor:
+    return x if x[0].is_contiguous() else x.contiguous()
+
+
+class FusedOps(Ops):
+    ragged = True
+
+    def normalize(self, x: Tensor, norm: Norm) -> Tensor:
+        if norm.gain.dim() > 1:
+            return super().normalize(x, norm)
+        out = x.new_empty(x.shape)
+        _normalize(x.contiguous(), norm.gain, out, norm.eps)
+        return out
+
+    def multiply(self, x: Tensor, matrix: Matrix) -> Tensor:
+        if matrix.scale is None:
+            return super().multiply(x, matrix)
+        values, scales = x.new_empty(x.shape, dtype=matrix.weight.dtype), matrix.scale.new_empty(len(x), 1)
+        _quantize(x.contiguous(), values, scales)
+        return torch._scaled_mm(values, matrix.weight.T, scales, matrix.scale[None], matrix.bias, out_dtype=x.dtype)
+
+    def gate(self, x: Tensor) -> Tensor:
+        out = x.new_empty(len(x), x.shape[1] // 2)
+        _gate(x, out)
+        return out
+
+    def project(
+        self, x: Tensor, matrix: Matrix, norm: Norm | None = None, gated: bool = False, onto: Tensor | None = None
+    ) -> Tensor:
+        if len(x) == 1:
+            out = x.new_empty(1, len(matrix.weight) // (2 if gated else 1)) if onto is None else onto
+            gain, eps = norm or (None, 0.0)
+            _project_token(x.contiguous(), matrix.weight, matrix.bias, matrix.scale, gain, out, eps, onto is not None)
+            return out
+        if onto is not None and norm is None and not gated and matrix.scale is None and matrix.bias is None:
+            return onto.addmm_(x, matrix.weight.T)
+        return super().project(x, matrix, norm, gated, onto)
+
+    def store(self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+        (tokens, all_heads, dim), kv_heads = qkv.shape, pool.shape[2]
+        q = qkv.new_empty(tokens, all_heads - 2 * kv_heads, dim)
+        gain, eps = norm or (None, 0.0)
+        arguments = (
+            qkv,
+            gain,
+            rope,
+            pool,
+            paging.table,
+            paging.slots,
+            paging.positions,
+            q,
+            eps,
+            paging.table.stride(0),
+        )
+        _launch(attention.store, (tokens, cdiv(all_heads, 8)), *arguments, q.shape[1], kv_heads, dim, 8)
+        return q
+
+    def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+        (tokens, heads, dim), kv_heads = q.shape, pool.shape[2]
+        # A few tokens cannot fill the GPU, so their contexts are shared out.
+        shares, block, warps, stages = TUNE.get("attend", (8 if tokens * kv_heads <= 32 else 1, 64, 4, 2))
+        parts = out = q.new_empty(tokens, heads * dim)
+        log_sums = None
+        if shares > 1:
+            parts, log_sums = (q.new_empty(tokens * heads * shares, n, dtype=torch.float32) for n in (dim, 1))
+        arguments = (q, pool, paging.table, paging.slots, paging.positions, parts, log_sums, paging.table.stride(0))
+        grid = (kv_heads, tokens, shares)
+        _launch(attention.attend, grid, *arguments, heads, kv_heads, dim, block, num_warps=warps, num_stages=stages)
+        if shares > 1:
+            _launch(attention.merge, (tokens * heads,), parts, log_sums, out, shares, dim, num_warps=1)
+        return out
+
+    def attend_short(self, qkv: Tensor, kv_heads: int, rope: Tensor, past: Tensor | None, start: int) -> Tensor:
+        rows, length, all_heads, dim = qkv.shape
+        out = qkv.new_empty(rows * length, (all_heads - 2 * kv_heads) * dim)
+        _attend_short(qkv.contiguous(), rope, past, out, kv_heads, start)
+        return out
+
+    def sample(
+        self, logits: Tensor, uniform: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, filter_first: bool
+    ) -> Tensor:
+        out = logits.new_empty(logits.shape[:2], dtype=torch.int64)
+        settings = (temperature.contiguous(), top_k.contiguous(), top_p.contiguous())
+        _sample(logits.contiguous(), uniform, *settings, out, filter_first)
+        return out
+
+    def window(self, x: Tensor, activation: Activation, tails: Tensor | None, clock: Clock, lag: int) -> Tensor:
+        if activation is None and tails is None:
+            return x
+        x, (rows, length, width) = _dense_rows(x), x.shape
+        history, rate = 0 if tails is None else tails.shape[1], length // clock.frames
+        alpha, slope = (activation, 1.0) if isinstance(activation, Tensor) else (None, activation or 1.0)
+        out, channels = x.new_empty(rows, history + length, width), 32 if width % 64 else 64
+        grid = (cdiv(width, channels), cdiv(history + length, 4096 // channels), rows)
+        sizes = (x.stride(0), length, history, width, rate, lag, 4096 // channels, channels)
+        _launch(conv.window, grid, x, alpha, tails, out, *clock[:4], slope, *sizes)
+        if tails is not None:
+            grid2 = (cdiv(history * width, 2048), rows)
+            _launch(conv.keep_tail, grid2, out, tails, clock.slots, clock.counts, length, history, width, rate, 2048)
+        return out
+
+    def convolve(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, skip: Tensor | None, clock: Clock | None
+    ) -> Tensor:
+        if clock is None:
+            return super().convolve(x, weight, bias, dilation, skip, clock)
+        (rows, padded, into), (width, taps, _) = x.shape, weight.shape
+        length, depthwise = padded - (taps - 1) * dilation, weight.shape[2] != into
+        out, skip = x.new_empty(rows, length, width), None if skip is None else _dense_rows(skip)
+        # Large tiles only where there are enough of them to fill the GPU.
+        large = rows * length * width >= 128 * 128 * 128 and not depthwise
+        columns, channels = (128, min(128, max(32, next_power_of_2(width)))) if large else (64, 32)
+        depth = 32 if into % 64 or x.itemsize > 2 else 64
+        arguments = (x.contiguous(), weight, bias, skip, out, clock.counts, 0 if skip is None else skip.stride(0))
+        sizes = (rows, length, into, width, taps, dilation, length // clock.frames, depthwise, columns, channels, depth)
+        grid = (cdiv(rows * length, columns) * cdiv(width, channels),)
+        _launch(
+            conv.convolve, grid, *arguments, *sizes, num_warps=8 if channels == 128 else 4, num_stages=3 if large else 4
+        )
+        return out

@@ -1,0 +1,103 @@
+"""What surrounds a matrix product, and for a single token the product itself."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from streamtts.accel.kernels.overlap import take_turn
+
+
+@triton.jit
+def normalize(x, gain, out, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    inside, at = columns < WIDTH, tl.program_id(0) * WIDTH + columns
+    gains = tl.load(gain + columns, inside).to(tl.float32)
+    take_turn(OVERLAP)
+    values = tl.load(x + at, inside, 0.0).to(tl.float32)
+    tl.store(out + at, values * tl.rsqrt(tl.sum(values * values) / WIDTH + eps) * gains, inside)
+
+
+@triton.jit
+def gate(x, out, width, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+    token, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    take_turn(OVERLAP)
+    a = tl.load(x + 2 * token * width + columns, columns < width).to(tl.float32)
+    b = tl.load(x + (2 * token + 1) * width + columns, columns < width).to(tl.float32)
+    tl.store(out + token * width + columns, a * tl.sigmoid(a) * b, columns < width)
+
+
+@triton.jit
+def quantize(x, out, scales, LARGEST: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    inside, at = columns < WIDTH, tl.program_id(0) * WIDTH + columns
+    take_turn(OVERLAP)
+    values = tl.load(x + at, inside, 0.0).to(tl.float32)
+    scale = tl.maximum(tl.max(tl.abs(values)), 1e-12) / LARGEST
+    tl.store(out + at, values / scale, inside)
+    tl.store(scales + tl.program_id(0), scale)
+
+
+@triton.jit
+def _weight_tile(rows, columns, WIDTH: tl.constexpr):
+    # Eight columns to a thread in any dtype, as the token has them, so that nothing passes through shared memory.
+    pointers = tl.max_contiguous(rows + columns[None, :], [1, 8])
+    return tl.load(pointers, columns[None, :] < WIDTH, 0.0, eviction_policy="evict_first")
+
+
+@triton.jit
+def project_token(
+    x,
+    weight,
+    bias,
+    scale,
+    gain,
+    out,
+    eps,
+    outputs,
+    WIDTH: tl.constexpr,
+    GATED: tl.constexpr,
+    ADD: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    PREFETCH: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    """Norm, product, SwiGLU and residual for one token. Only the weights' bytes matter, so it uses no tensor cores."""
+    if GATED:  # gate and up rows alternate in the tile
+        mine = tl.program_id(0) * (ROWS // 2) + tl.arange(0, ROWS // 2)
+        picked = tl.minimum(tl.program_id(0) * (ROWS // 2) + tl.arange(0, ROWS) // 2, outputs - 1)
+        picked += tl.arange(0, ROWS) % 2 * outputs
+    else:
+        mine = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+        picked = tl.minimum(mine, outputs - 1)
+    rows, columns = weight + picked[:, None] * WIDTH, tl.arange(0, BLOCK)
+    tile = _weight_tile(rows, columns, WIDTH)
+    if OVERLAP:
+        if PREFETCH:  # keeps the memory bus busy while the kernels ahead finish
+            lines = tl.minimum(BLOCK + tl.arange(0, PREFETCH // 64) * 64, WIDTH - 1)
+            tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [rows + lines[None, :]], tl.int32, False, 1)
+        gdc_wait()
+        gdc_launch_dependents()
+    total, squares = tl.zeros([ROWS, BLOCK // 8], tl.float32), tl.zeros([1, BLOCK], tl.float32)
+    for start in tl.static_range(0, WIDTH, BLOCK):
+        at, current = start + columns[None, :], tile
+        if start + BLOCK < WIDTH:
+            tile = _weight_tile(rows, start + BLOCK + columns, WIDTH)
+        values = tl.load(x + at, at < WIDTH, 0.0).to(tl.float32)
+        if gain is not None:
+            squares += values * values
+            values *= tl.load(gain + at, at < WIDTH, 0.0).to(tl.float32)
+        total += tl.sum(tl.reshape(current.to(tl.float32) * values, [ROWS, BLOCK // 8, 8]), 2)
+    y = tl.sum(total, 1)
+    if gain is not None:
+        y *= tl.rsqrt(tl.sum(squares) / WIDTH + eps)
+    if scale is not None:
+        y *= tl.load(scale + picked)
+    if bias is not None:
+        y += tl.load(bias + picked).to(tl.float32)
+    if GATED:
+        a, b = tl.split(tl.reshape(y, [ROWS // 2, 2]))
+        y = a * tl.sigmoid(a) * b
+    if ADD:
+        y += tl.load(out + mine, mine < outputs).to(tl.float32)
+    tl.store(out + mine, y, mine < outputs)

@@ -1,0 +1,142 @@
+"""Times the engine's step alone, beside the card's bandwidth, the byte floor and plain PyTorch from the same run."""
+
+import copy
+import json
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from streamtts.accel.device import pick_device
+from streamtts.accel.graphs import GraphRunner
+from streamtts.accel.plain import Ops, rotate
+from streamtts.backbones.native import position_bytes
+from streamtts.backbones.pages import PAGE
+from streamtts.engine import scheduler
+from streamtts.engine.messages import Request
+from streamtts.engine.runner import Runner
+from streamtts.layers.transformer import Transformer
+from streamtts.loading import build_engine, load_family
+from streamtts.models.family import Prompt
+from streamtts.options import PipelineConfig
+from streamtts.speech import StartupError
+
+REPEATS = 50
+
+
+def main(config: PipelineConfig, batches: Sequence[int], context: int, json_path: Path | None) -> None:
+    device, slots = pick_device(config.device), max(batches)
+    family = load_family(config, device)
+    if not 2 <= context <= family.context:
+        raise StartupError(f"--context must be from 2 to {family.context} for this model")
+    runner = build_engine(config, family, device, slots, slots * (context + PAGE)).runner
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    with runner.graphs.active():
+        bytes_per_s = _bandwidth(runner.graphs)
+        print(f"{config.model} on {card}, which reads {bytes_per_s / 1e9:.0f} GB/s; {context} positions of context")
+        print("batch   step ms   floor ms   plain backbone ms")
+        sequences = [prefill(runner, slot, context, config.engine.prefill_chunk) for slot in range(slots)]
+        rows = []
+        for size in batches:
+            batch = scheduler.Batch(sequences[:size], [context - 1] * size, [1] * size, size, [1] * size)
+            step_bytes = _weight_bytes(runner, batch) + size * context * position_bytes(family.stacks)
+            row = {
+                "batch": size,
+                "step_ms": 1e3 * _step_s(runner, batch, config.engine.lookahead),
+                "floor_ms": 1e3 * step_bytes / bytes_per_s,
+                "plain_ms": None if config.engine.fp8 else 1e3 * _plain_s(family.stacks, device, size, context),
+            }
+            plain = "" if row["plain_ms"] is None else f"{row['plain_ms']:.2f}"
+            print(f"{size:5} {row['step_ms']:9.2f} {row['floor_ms']:10.2f} {plain:>19}")
+            rows.append(row)
+    if json_path:
+        report = {"model": config.model, "card": card, "bytes_per_s": bytes_per_s, "context": context, "steps": rows}
+        Path(json_path).write_text(json.dumps(report, indent=1))
+
+
+def prefill(runner: Runner, slot: int, context: int, chunk: int) -> scheduler.Sequence:
+    family, length = runner.family, context - 1
+    prompt = Prompt(np.random.default_rng(slot).integers(32, size=length).tolist())
+    sampling: dict[str, Any] = {"temperature": family.temperature, "top_k": family.top_k, "top_p": family.top_p}
+    sequence = scheduler.Sequence(Request(id=slot, prompt=prompt, max_steps=1, **sampling), slot, length, fed=0)
+    runner.backbone.admit(slot, context, b"", 0)
+    runner.admit(sequence)
+    for start in range(0, length, chunk):
+        steps = [0] if start + chunk >= length else []
+        runner.resolve(runner.launch(scheduler.Batch([sequence], [start], [min(chunk, length - start)], 0, steps)))
+    return sequence
+
+
+def _step_s(runner: Runner, batch: scheduler.Batch, lookahead: bool) -> float:
+    """The median time between results, on the host's clock, with sampling and copies."""
+    flights, times = [runner.launch(batch)] if lookahead else [], []
+    for _ in range(REPEATS):
+        flights.append(runner.launch(batch))
+        runner.resolve(flights.pop(0))
+        times.append(time.perf_counter())
+    runner.graphs.synchronize()
+    return float(np.median(np.diff(times)))
+
+
+def _weight_bytes(runner: Runner, batch: scheduler.Batch) -> int:
+    """Of every matrix, each time that a step multiplies by it."""
+    ops, graphs = runner.family.stacks[0].ops, GraphRunner(runner.graphs.device, 0)
+    with (
+        torch.compiler.set_stance("force_eager"),
+        patch.object(runner, "graphs", graphs),
+        patch.object(ops, "project", wraps=ops.project) as project,
+    ):
+        runner.resolve(runner.launch(batch))
+    return sum(
+        call.args[1].weight.nbytes // (1 if call.args[1].packed is None else 2) for call in project.call_args_list
+    )
+
+
+def _plain_s(stacks: Sequence[Transformer], device: torch.device, size: int, context: int) -> float:
+    """The backbone alone in plain PyTorch, in a graph, over a contiguous cache: no paging, head or sampling."""
+    total_s, graphs = 0.0, GraphRunner(device, len(stacks))
+    with graphs.active():
+        for stack in stacks:
+            forward = _plain_forward(stack, size, context)
+            graphs.capture(forward)
+            total_s += _median_s(graphs, lambda: graphs.run(forward))  # noqa: B023
+    return total_s
+
+
+def _plain_forward(tuned: Transformer, size: int, context: int) -> Callable[[], Tensor]:
+    stack, shape, like = copy.copy(tuned), tuned.shape, tuned.norm.gain
+    stack.ops, kv_heads = Ops(), shape.kv_heads
+    caches = like.new_empty(shape.layers, 2, size, kv_heads, context, shape.head_dim).normal_()
+    x, rope = like.new_empty(size, shape.width).normal_(), stack.rope[context - 1 : context]
+
+    def attention(index: int, qkv: Tensor) -> Tensor:
+        qk, norm, (k, v) = qkv[:, :-kv_heads], stack.layers[index].qk_norm, caches[index]
+        qk = rotate(qk if norm is None else stack.ops.normalize(qk, norm), rope)
+        k[:, :, -1], v[:, :, -1] = qk[:, -kv_heads:], qkv[:, -kv_heads:]
+        return F.scaled_dot_product_attention(qk[:, :-kv_heads].unflatten(1, (kv_heads, -1)), k, v).reshape(size, -1)
+
+    return lambda: stack(x, attention)
+
+
+def _bandwidth(graphs: GraphRunner) -> float:
+    data = torch.rand(1 << (27 if graphs.device.type == "cpu" else 30), device=graphs.device)
+    return data.nbytes / _median_s(graphs, data.sum)
+
+
+def _median_s(graphs: GraphRunner, work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(5):
+        graphs.synchronize()
+        started_s = time.perf_counter()
+        for _ in range(REPEATS // 5):
+            work()
+        graphs.synchronize()
+        times.append((time.perf_counter() - started_s) / (REPEATS // 5))
+    return statistics.median(times)

@@ -1,0 +1,56 @@
+import asyncio
+import threading
+from contextlib import nullcontext
+
+import pytest
+
+from streamtts.actors.actor import Actor
+from streamtts.actors.mailbox import LoopMailbox
+from streamtts.actors.supervisor import Supervisor
+
+
+class Caller(Actor):
+    """Calls the last function that it was sent, and reports the result."""
+
+    name = "caller"
+    works = 0
+
+    def receive(self, message):
+        self.job = message
+
+    def work(self):
+        self.works += 1
+        self.outbox.put(self.job())
+        return False
+
+
+@pytest.fixture
+async def running():
+    results, failures, actor = asyncio.Queue(), asyncio.Queue(), Caller()
+    actor.outbox = LoopMailbox(results.put_nowait)
+    supervisor = Supervisor(0.5, failures.put_nowait)
+    supervisor.start(actor, nullcontext())
+    yield actor, results, failures
+    await supervisor.stop()
+
+
+async def test_an_actor_works_on_its_own_thread_and_sleeps_when_idle(running):
+    actor, results, _ = running
+    actor.inbox.put(lambda: threading.current_thread().name)
+    assert await results.get() == "caller"
+    await asyncio.sleep(0.05)
+    assert actor.works == 1
+
+
+async def test_a_dead_actor_is_reported(running):
+    actor, _, failures = running
+    actor.inbox.put(lambda: 1 / 0)
+    assert await failures.get() == "the caller died: ZeroDivisionError"
+
+
+async def test_a_hung_actor_is_reported(running):
+    actor, _, failures = running
+    release = threading.Event()
+    actor.inbox.put(release.wait)
+    assert "hung" in await failures.get()
+    release.set()

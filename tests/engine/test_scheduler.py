@@ -1,0 +1,95 @@
+"""The scheduler and the page accounts together, with no model."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from streamtts.backbones.pages import PAGE, Pages
+from streamtts.engine.messages import Request
+from streamtts.engine.randomness import random_key, uniform
+from streamtts.engine.scheduler import REMEMBERED_ABORTS, Scheduler
+from streamtts.models.family import Prompt
+
+
+class Cache:
+    """Records what each position holds, so that a page given out twice or shared too early shows."""
+
+    def __init__(self, pages):
+        self.pages, self.rows, self.content = Pages(pages), {}, {}
+        self.share_prefix, self.release = self.pages.share_prefix, self.pages.release
+
+    def admit(self, slot, length, key, prefix_length):
+        if reserved := self.pages.reserve(slot, length, key, prefix_length):
+            self.rows[slot] = [page * PAGE + i for page in reserved[0] for i in range(PAGE)]
+            return reserved[1]
+
+    def run(self, batch):
+        for sequence, start, length in zip(batch.sequences, batch.starts, batch.lengths):
+            request, rows = sequence.request, self.rows[sequence.slot]
+            wanted = (request.prompt.ids + [f"frame of {request.id}"] * request.max_steps)[: start + length]
+            self.content.update(zip(rows[start:], wanted[start:]))
+            assert [self.content.get(row) for row in rows[: start + length]] == wanted
+
+
+def request(request_id, voice=0, prefix=0, text=5, steps=5, **fields):
+    prompt = Prompt([voice] * prefix + [100 + request_id] * text, prefix=prefix)
+    return Request(id=request_id, prompt=prompt, max_steps=steps, **fields)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_admits_cancels_stops_and_faults_leave_everything_free(seed):
+    rng, cache, chunk = random.Random(seed), Cache(pages=14), random.Random(seed).choice([3, 16, 64])
+    scheduler, endings, flight, submitted = Scheduler(cache, 4, chunk), Counter(), None, 0
+    while submitted < 60 or scheduler.running or scheduler.waiting:
+        if submitted < 60 and rng.random() < 0.3:
+            voice = rng.randrange(5)
+            scheduler.submit(request(submitted, voice, voice * 13, rng.randint(1, 30), rng.randint(1, 40)))
+            submitted += 1
+        if rng.random() < 0.1:
+            scheduler.abort(rng.randint(submitted - 6, submitted + 1))
+        list(scheduler.admit())
+        decoding = {s for s in scheduler.running.values() if not s.over and 0 < s.steps < s.request.max_steps}
+        if batch := scheduler.next_batch():
+            assert decoding == set(batch.sequences[: batch.decoding])
+            assert sum(batch.lengths[batch.decoding :]) <= chunk
+            if rng.random() < 0.02:
+                batch = scheduler.fail(batch, "a fault")
+            else:
+                cache.run(batch)
+        if seed % 2:
+            batch, flight = flight, batch
+        if batch:
+            assert not {s.slot for s in batch.sequences} & set(scheduler.free_slots)
+            scheduler.settle(batch, [rng.random() < 0.05 for _ in batch.steps])
+        endings.update(ended.id for ended in scheduler.take_ended())
+    endings.update(ended.id for ended in scheduler.take_ended())
+    assert endings == Counter(range(60))
+    assert sorted(scheduler.free_slots) == [0, 1, 2, 3]
+    assert cache.pages.used == 0
+    assert sorted(cache.pages.reserve(0, 14 * PAGE, b"", 0)[0]) == list(range(14))
+
+
+def test_a_stream_about_to_run_dry_comes_first_and_a_new_one_next():
+    scheduler = Scheduler(Cache(pages=9), slots=3, prefill_chunk=64)
+    for request_id, dry_at_s in enumerate([float("inf"), None, 1e-9]):
+        scheduler.submit(request(request_id, dry_at_s=dry_at_s))
+    assert [sequence.request.id for sequence in scheduler.admit()] == [2, 1, 0]
+
+
+def test_aborts_of_unknown_ids_are_remembered_only_up_to_a_bound():
+    scheduler = Scheduler(Cache(pages=9), slots=3, prefill_chunk=64)
+    for request_id in range(REMEMBERED_ABORTS + 1):
+        scheduler.abort(request_id)
+    scheduler.submit(request(0))
+    scheduler.submit(request(1))
+    assert [ended.id for ended in scheduler.take_ended()] == [1]
+
+
+def test_draws_are_uniform_and_differ_by_seed_segment_step_and_place():
+    keys = np.array([random_key(seed, segment) for seed in range(5) for segment in range(5)] * 40, np.uint64)
+    draws = uniform(keys, np.arange(1000) // 25, 8)
+    assert 0 < draws.min() < draws.max() < 1
+    assert len(np.unique(draws)) > 7980
+    assert abs(np.histogram(draws, 10, (0, 1))[0] - 800).max() < 100

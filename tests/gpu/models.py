@@ -1,0 +1,12 @@
+import pytest
+import torch
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+# All but nano run on random weights.
+MODELS = {
+    "nano": "nano",
+    "higgs": "bosonai/higgs-audio-v3-tts-4b",
+    "fish": "fishaudio/s2-pro",
+    "voxcpm": "openbmb/VoxCPM2",
+}

@@ -1,0 +1,128 @@
+"""On a GPU, at full size: graphs agree with eager runs, and the Triton kernels with plain PyTorch."""
+
+import gc
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+
+from streamtts.accel.graphs import GraphRunner
+from streamtts.bench.step import prefill
+from streamtts.engine.scheduler import Batch
+from streamtts.loading import build_engine, load_family
+from streamtts.options import EngineConfig, PipelineConfig
+from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder, doublings
+from tests.gpu.models import MODELS, needs_gpu
+
+pytestmark = needs_gpu
+DEVICE, CONTEXT = torch.device("cuda:0"), 24
+
+
+def load(name, **keys):
+    gc.collect()
+    torch.cuda.empty_cache()
+    config = PipelineConfig(model=MODELS[name], random_weights=name != "nano", **keys)
+    return config, load_family(config, DEVICE)
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def tuned(request):
+    return request.param, *load(request.param)
+
+
+def distance(got, want):
+    got, want = (torch.as_tensor(x).float().cpu() for x in (got, want))
+    return float((got - want).norm() / want.norm())
+
+
+def decode_batch(sequences):
+    size = len(sequences)
+    return Batch(list(sequences), [CONTEXT - 1] * size, [1] * size, size, [9] * size)
+
+
+def test_engine_graphs_equal_eager_runs_at_every_bucket(tuned):
+    _, config, family = tuned
+    runner = build_engine(config, family, DEVICE, 256, 256 * 32 + 512).runner
+    with runner.graphs.active():
+        sequences = [prefill(runner, slot, CONTEXT, 256) for slot in range(255)]
+        newcomer = prefill(runner, 255, 258, 256)
+        inputs, state = runner._inputs.clone(), runner._state.clone()
+        # One token short of each bucket, so that there is padding; the largest are filled by a prefill chunk.
+        for tokens in [max(1, size - (size > 2)) for size in runner.token_buckets]:
+            batch, results = decode_batch(sequences[:tokens]), []
+            if tokens > 255:
+                batch.sequences.append(newcomer), batch.starts.append(0), batch.lengths.append(tokens - 255)
+            for graphs in (runner.graphs._graphs, {}):
+                runner._inputs.copy_(inputs), runner._state.copy_(state), runner.admit(newcomer)
+                replays = runner.graphs.replays
+                with patch.object(runner.graphs, "_graphs", graphs):
+                    results.append((runner.resolve(runner.launch(batch)).frames, runner._hidden[:tokens].clone()))
+                assert runner.graphs.replays - replays == (2 if graphs else 0)
+            assert torch.equal(results[0][1], results[1][1]), tokens
+            assert np.array_equal(results[0][0], results[1][0]), tokens
+
+
+def random_frames(family, *shape):
+    rng, shape = np.random.default_rng(0), (*shape, *family.frame_shape)
+    return (
+        rng.normal(size=shape).astype("f") if family.frame_dtype.is_floating_point else rng.integers(1024, size=shape)
+    )
+
+
+def test_vocoder_graphs_equal_eager_runs_at_every_bucket(tuned):
+    decoder = StreamDecoder(tuned[2], GraphRunner(DEVICE, 128), MAX_ROWS)
+    frames = random_frames(tuned[2], MAX_ROWS, 32)
+    with decoder.graphs.active():
+        decoder.capture(8)
+        for rows in doublings(MAX_ROWS):
+            for width in doublings(8):
+                results = []
+                for graphs in (decoder.graphs._graphs, {}):
+                    with patch.object(decoder.graphs, "_graphs", graphs):
+                        for start, length in [(0, 8), (8, 8), (16, width)]:
+                            chunks = decoder.decode([Feed(row, frames[row], start, length) for row in range(rows)])
+                    results.append(np.concatenate(chunks))
+                assert results[0].any()
+                assert np.array_equal(*results)
+        assert decoder.graphs.replays == 3 * 6 * 4
+
+
+def hidden_states(config, family):
+    """Of a prefill, then of decode steps on set inputs, alone and in batches: sampling would amplify rounding."""
+    runner, states = build_engine(config, family, DEVICE, 16, 1024).runner, []
+    inputs = torch.randn(16, family.input_width, generator=torch.Generator().manual_seed(0))
+    inputs[:, family.stacks[0].shape.width :] = 0
+    with runner.graphs.active():
+        sequences = [prefill(runner, slot, CONTEXT, 256) for slot in range(16)]
+        states.append(runner._hidden[: CONTEXT - 1].clone())
+        for size in (1, 3, 16):
+            runner._inputs[:16] = inputs
+            runner.resolve(runner.launch(decode_batch(sequences[:size])))
+            states.append(runner._hidden[:size].clone())
+    torch.cuda.synchronize()
+    return states
+
+
+def test_the_tuned_path_agrees_with_the_plain_one(tuned):
+    name, config, family = tuned
+    plain_config, plain = load(name, kernels=False, graphs=False, vocoder=type(config.vocoder)(dtype="float32"))
+    wanted = hidden_states(plain_config, plain)
+    errors = [distance(*pair) for pair in zip(hidden_states(config, family), wanted)]
+    fp8_errors = [distance(*pair) for pair in zip(hidden_states(*load(name, engine=EngineConfig(fp8=True))), wanted)]
+
+    frames, decoder = random_frames(family, 3, 30), StreamDecoder(family, GraphRunner(DEVICE, 0), 3)
+    streamed, fed, rng = [[], [], []], [0, 0, 0], np.random.default_rng(0)
+    with decoder.graphs.active():
+        while rows := [row for row in range(3) if sum(map(len, streamed[row])) < 30 * family.codec.samples_per_frame]:
+            feeds = [Feed(row, frames[row], fed[row], min(int(rng.integers(1, 9)), 40 - fed[row])) for row in rows]
+            for feed, chunk in zip(feeds, decoder.decode(feeds)):
+                streamed[feed.slot].append(chunk)
+                fed[feed.slot] += feed.length
+        whole = plain.codec.decode(torch.tensor(frames, device=DEVICE)).values[..., 0].clamp(-1, 1)
+        audio_error = distance(np.array([np.concatenate(chunks) for chunks in streamed]), whole)
+    print(f"{name}: hidden {max(errors):.4f}, with FP8 {max(fp8_errors):.4f}, audio {audio_error:.4f}")
+    # bfloat16 rounds to 0.4% and FP8 to 6%, in each of up to 36 layers; a wrong kernel gives about 100%.
+    assert max(errors) < 0.05
+    assert max(fp8_errors) < 0.3
+    assert audio_error < 0.02

@@ -1,0 +1,80 @@
+"""Real servers on a GPU.
+
+Where the GPU's machine cannot download Whisper, set STREAMTTS_TEST_CLIPS to a folder: the speech is kept there, and
+the same test judges it on any other machine that is given the folder.
+"""
+
+import asyncio
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import streamtts_client
+from streamtts.bench import wer
+from streamtts.bench.sentences import SENTENCES
+from tests.gpu.models import MODELS, needs_gpu
+from tests.serving import serving
+
+
+@contextmanager
+def only_graphs_and_no_host_sync(pipeline):
+    runners = pipeline.engine.runner.graphs, pipeline.vocoder.decoder.graphs
+    before = [(runner.replays, runner.eager_runs) for runner in runners]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    for runner, (replays, eager_runs) in zip(runners, before):
+        assert runner.replays > replays
+        assert runner.eager_runs == eager_runs
+
+
+async def speak_at_once(server, texts, **options):
+    async with streamtts_client.connect(server.ws_url) as tts:
+
+        async def speak(seed, text):
+            async with tts.speak(text, seed=seed, sample_rate=wer.RATE, **options) as turn:
+                return np.frombuffer(b"".join([audio async for audio in turn]), "<i2")
+
+        return await asyncio.gather(*(speak(seed, text) for seed, text in enumerate(texts)))
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm"])
+async def test_each_family_streams_at_full_size_through_graphs_with_no_host_sync(name):
+    keys = {"random_weights": True, "random_frames": 20, "engine": {"max_batch": 8}, "warmups": ["cloning"]}
+    with serving(model=MODELS[name], **keys) as server:
+        family = server.pipeline.family
+        with only_graphs_and_no_host_sync(server.pipeline):
+            # The second sentence is spoken with the first as its reference.
+            clips = await speak_at_once(server, [SENTENCES[0] + " " + SENTENCES[1]] * 5, logprobs=name != "voxcpm")
+    for clip in clips:
+        assert len(clip) == pytest.approx(2 * 20 / family.frames_per_second * wer.RATE, abs=4)
+        assert clip.std() > 1
+
+
+@pytest.mark.parametrize(("path", "turns"), [("tuned", 64), ("fp8", 64), ("tuned", 1), ("fp8", 1)])
+async def test_whisper_understands_nano_on_a_gpu(path, turns, tmp_path):
+    """A lone turn takes other kernels than a batch does."""
+    texts, file = SENTENCES[: max(turns, 16)], Path(os.getenv("STREAMTTS_TEST_CLIPS", tmp_path), f"{path}-{turns}.npz")
+    if torch.cuda.is_available():
+        with (
+            serving(engine={"fp8": path == "fp8", "max_batch": 64}) as server,
+            only_graphs_and_no_host_sync(server.pipeline),
+        ):
+            clips = [
+                clip for i in range(0, len(texts), turns) for clip in await speak_at_once(server, texts[i : i + turns])
+            ]
+        np.savez(file, *clips)
+    elif not file.exists():
+        pytest.skip("needs a CUDA GPU, or the clips that one made")
+    if os.getenv("HF_HUB_OFFLINE") and os.getenv("STREAMTTS_TEST_CLIPS"):
+        pytest.skip(f"made {file}, to be judged where Whisper can be downloaded")
+    error = wer.packed_word_error(texts, list(np.load(file).values()), wer.RATE)
+    print(f"{path}, {turns} at once: word error {error:.1%}")
+    assert error <= 0.06
