@@ -8,6 +8,7 @@ import torch
 from streamtts.accel.compile import compile_targets
 from streamtts.accel.device import pick_device, pick_ops, runtime
 from streamtts.accel.graphs import GraphRunner
+from streamtts.backbones import sglang
 from streamtts.backbones.base import Backbone
 from streamtts.backbones.native import NativeBackbone, position_bytes
 from streamtts.engine.actor import Engine
@@ -39,6 +40,8 @@ class Loaded(NamedTuple):
 
 def load(config: PipelineConfig) -> Loaded:
     device = pick_device(config.device)
+    if config.backbone == "sglang":  # finding random weights fetches only the config
+        sglang.check(registry.find(config.model, random_weights=True).config, device, config.engine.fp8)
     try:
         budget_bytes = _limit_memory(config, device)
         family = load_family(config, device)
@@ -64,7 +67,8 @@ def load_family(config: PipelineConfig, device: torch.device) -> Family:
 
 
 def build_engine(config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int) -> Engine:
-    backbone: Backbone = NativeBackbone(family.stacks, family.context, slots, positions)
+    build = sglang.build if config.backbone == "sglang" else NativeBackbone
+    backbone: Backbone = build(family.stacks, family.context, slots, positions)
     graphs, chunk = _graph_runner(config, device), config.engine.prefill_chunk
     runner = Runner(family, backbone, graphs, slots, chunk)
     with graphs.active():
