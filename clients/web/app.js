@@ -185,16 +185,13 @@ $("speak-form").onsubmit = async (event) => {
     controls.text.focus();
     return setState(document.body.dataset.state, "Type something first");
   }
-  typist.skipTo(0);
+  typist.skip();
   if (!(await begin())) return;
-  if (mode === "typing") {
-    typist.feed(speech);
-  } else if (mode === "tokens") {
-    streamTokens(speech, text);
-  } else {
-    speech.send(text);
-    speech.end();
-  }
+  if (mode === "tokens") return streamTokens(speech, text);
+  speech.send(text);
+  if (mode === "whole") return speech.end();
+  speech.flush();
+  typist.feed(speech);
 };
 
 controls.text.oninput = async (event) => {
@@ -205,7 +202,7 @@ controls.text.addEventListener("compositionend", controls.text.oninput);
 
 $("modes").onchange = () => {
   $("hint").textContent = HINTS[controls.mode.value];
-  typist.skipTo(controls.text.value.length);
+  typist.skip();
   if (speech?.accepting) speech.end();
 };
 

@@ -25,10 +25,10 @@ export class Typist {
     this.#box = box;
   }
 
-  /** Counts the box's text as sent, up to `position`. */
-  skipTo(position) {
+  /** Counts the box's text as sent. */
+  skip() {
     this.#seen = this.#box.value;
-    this.#sent = position;
+    this.#sent = this.#seen.length;
     this.#timers.forEach(clearTimeout);
   }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.models.higgs.tiny import write_checkpoint
 from tests.serving import serving
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -182,7 +183,7 @@ def test_it_plays_where_the_browser_withholds_worklets(tapped, server):
 
 
 def test_markup_in_the_text_stays_text(page, server):
-    text = "<b>Hi</b> &amp; <img src=x>"
+    text = "<b>Hi</b> &lt;<img>"
     visit(page, server)
     page.get_by_label("Token stream").check()
     speak(page, text)
@@ -239,8 +240,6 @@ def test_a_lost_connection_is_shown_and_the_next_turn_connects_again(page, serve
 
 
 def test_with_a_key_a_voice_is_cloned_from_a_file_and_from_the_microphone(page, tmp_path):
-    from tests.models.higgs.tiny import write_checkpoint
-
     write_checkpoint(tmp_path / "model")
     with wave.open(str(tmp_path / "clip.wav"), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
