@@ -9,14 +9,14 @@ from collections import deque
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import streamtts_client
 import uvloop
 from msgspec import Struct
-from streamtts_client import Client, Reference, TTSError
-from streamtts_client.messages import SAMPLE_BYTES
 
+import streamtts_client
 from streamtts.bench.figures import Outcome
 from streamtts.bench.prompts import Prompt
+from streamtts_client import Client, Reference, TTSError
+from streamtts_client.messages import SAMPLE_BYTES
 
 # Without a pause, one refused client would use up the requests meant for the others.
 RETRY_S = 1.0

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import streamtts_client
-from streamtts_client import WavWriter
-from streamtts_client.messages import Done, Start, Words
 from tqdm import tqdm
 
+import streamtts_client
 from streamtts.commands.flags import KEYS, add_config_flags, config_from
 from streamtts.textfile import decode_text, read_text, unwrap
+from streamtts_client import WavWriter
+from streamtts_client.messages import Done, Start, Words
 
 PROGRESS_FROM_CHARS = 400
 OTHER_FORMATS = {".aac", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".webm"}

@@ -5,9 +5,8 @@ import asyncio
 import sys
 from pathlib import Path
 
-from streamtts_client import Voices
-
 from streamtts.textfile import read_text, unwrap
+from streamtts_client import Voices
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:

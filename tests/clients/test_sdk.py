@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import streamtts_client as sdk
-from streamtts_client.messages import Flushed
 
+import streamtts_client as sdk
 from streamtts.bench.wer import packed_word_error
+from streamtts_client.messages import Flushed
 from tests.serving import serving
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "speak_llm.py"

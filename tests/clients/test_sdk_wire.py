@@ -5,8 +5,8 @@ import math
 import socket
 
 import pytest
-import streamtts_client as sdk
 
+import streamtts_client as sdk
 from tests.clients.scripted import scripted
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import av
 import pytest
+
 from streamtts_client import WavWriter
 from streamtts_client.messages import SAMPLE_BYTES
 

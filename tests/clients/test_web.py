@@ -142,6 +142,23 @@ def test_stop_is_silent_at_once_and_the_next_turn_holds_none_of_the_last(tapped,
     np.testing.assert_array_equal(np.trim_zeros(render(tapped, RATE)), level)
 
 
+def test_the_module_discards_a_cancelled_turns_queued_audio(page, server):
+    script = Script(page, [b"AA"] * 3, [b"BB", "done"])
+    visit(page, server)
+    heard = page.evaluate("""async () => {
+        const tts = await (await import("./web/client.js")).connect(location.origin);
+        const read = async (turn) => (await Array.fromAsync(turn)).filter((event) => event.type === "audio").length;
+        const first = tts.speak("a" + "🎉".repeat(5000));
+        const second = await read(tts.speak("Two."));  // By its end, the first turn's audio is queued.
+        first.cancel();
+        return [await read(first), second];
+    }""")
+    assert heard == [0, 1]
+    texts = [message["text"] for message in script.received if message["type"] == "text"]
+    assert len(texts) == 3
+    assert "".join(texts) == "a" + "🎉" * 5000 + "Two."
+
+
 def test_real_speech_is_rendered_whole_and_downloads_with_true_sizes(tapped, server):
     with tapped.expect_websocket() as opened:
         visit(tapped, server)

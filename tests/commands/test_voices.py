@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import numpy as np
-from streamtts_client import WavWriter
 
+from streamtts_client import WavWriter
 from tests.models.higgs.tiny import write_checkpoint
 from tests.serving import serving
 
