@@ -1,7 +1,6 @@
 """Cartesia's `/tts/websocket` and `/tts/bytes`. A context is a turn."""
 
 import asyncio
-import contextlib
 import re
 import uuid
 from typing import Annotated
@@ -58,11 +57,14 @@ class _Generation(VendorRequest, kw_only=True):
         return self.start(sample_rate=output.sample_rate, encoding=encoding, speed=speed or 1.0, paced=paced)
 
 
-class _Addressed(msgspec.Struct):
+class _Envelope(msgspec.Struct):
+    """What can still be read of a message that is not valid as a whole."""
+
     context_id: Annotated[str, msgspec.Meta(max_length=256)] | None = None
+    more: object = msgspec.field(default=None, name="continue")
 
 
-class _Input(_Addressed):
+class _Input(_Envelope):
     """All that is read of a context's later messages. They repeat its settings, and not always faithfully."""
 
     transcript: str | None = None
@@ -228,13 +230,14 @@ class _Socket:
                     self.connection.send(context.timestamps([]))
 
     def _refuse(self, frame: Frame, error: SpeechError) -> None:
-        context_id = None
-        with contextlib.suppress(SpeechError):
-            context_id = parse(frame, _Addressed).context_id
-        if context_id in self.contexts:
-            self.contexts[context_id].turn.fail(error.code, error.message)
+        try:
+            envelope = parse(frame, _Envelope)
+        except SpeechError:
+            envelope = _Envelope()
+        if envelope.context_id in self.contexts:
+            self.contexts[envelope.context_id].turn.fail(error.code, error.message)
         else:
-            self.report(context_id, error.code, error.message, more=False)
+            self.report(envelope.context_id, error.code, error.message, more=envelope.more is True)
 
 
 async def tts_websocket(websocket: WebSocket) -> None:

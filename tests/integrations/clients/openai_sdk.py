@@ -1,0 +1,26 @@
+import base64
+import json
+
+from harness import FOLDER, KEY, TEXTS, URL, report, save_pcm
+
+# isort: split
+import openai
+
+client = openai.OpenAI(base_url=f"{URL}/v1", api_key=KEY)
+speech = client.audio.speech
+request = {"model": "gpt-4o-mini-tts", "voice": "alloy", "extra_body": {"seed": 1}}
+
+speech.create(input=TEXTS[0], instructions="Be calm.", **request).write_to_file(FOLDER / "0.mp3")
+for index, format in enumerate(["opus", "aac", "flac", "wav"], 1):
+    with speech.with_streaming_response.create(input=TEXTS[index], response_format=format, **request) as response:
+        response.stream_to_file(FOLDER / f"{index}.{format}")
+with speech.with_streaming_response.create(
+    input=TEXTS[5], response_format="pcm", stream_format="sse", **request
+) as response:
+    *deltas, done = [json.loads(line.removeprefix("data: ")) for line in response.iter_lines() if line]
+save_pcm(5, b"".join(base64.b64decode(delta["audio"]) for delta in deltas), 24000)
+
+try:
+    speech.create(model="tts-1", voice="nobody", input="Hello.")
+except openai.APIStatusError as error:
+    report(last_event=done["type"], refusal=[error.status_code, error.code])

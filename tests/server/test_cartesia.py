@@ -1,0 +1,170 @@
+"""Cartesia's websocket."""
+
+import base64
+
+import pytest
+
+from streamtts.server import cartesia
+from tests.server.vendors import RAW, cartesia_socket
+from tests.server.wire import LONG_TEXT, SENTENCE, Gate, record_requests
+from tests.serving import eventually
+
+
+@pytest.fixture
+async def socket(nano):
+    async with cartesia_socket(nano) as socket:
+        yield socket
+
+
+async def test_contexts_share_a_socket_and_each_keeps_the_settings_of_its_first_message(socket):
+    await socket.send("wide", "Hel", more=True, output_format=RAW | {"encoding": "pcm_f32le", "sample_rate": 48000})
+    await socket.send("phone", "Hello.", output_format=RAW | {"encoding": "pcm_mulaw", "sample_rate": 8000})
+    await socket.send("wide", "lo.", more=True)
+    assert (await socket.ending("phone"))["reason"] == "stop"
+    await socket.send("wide", voice="nobody", output_format=None)
+    assert (await socket.ending("wide"))["reason"] == "stop"
+    assert len(socket.audio("wide")) / (48000 * 4) == pytest.approx(len(socket.audio("phone")) / 8000, abs=1 / 8000)
+    assert socket.audio("phone")
+    assert not socket.of("phone", "timestamps")
+
+
+async def test_words_come_no_later_than_their_audio_so_a_barge_in_keeps_what_was_heard(nano, socket, monkeypatch):
+    with Gate(nano, monkeypatch) as gate:
+        await socket.send("a", LONG_TEXT, add_timestamps=True)
+        gate.allow(45)
+        while len(socket.audio("a")) < 24000:
+            await socket.until("a", "chunk")
+        await socket.cancel("a")
+        await socket.sync()
+    heard_s = 0.0
+    for message in socket.of("a"):
+        if message["type"] == "chunk":
+            heard_s += len(base64.b64decode(message["data"])) / 48000
+        else:
+            assert min(message["word_timestamps"]["start"]) >= heard_s - 1e-3
+    words = socket.words("a")
+    assert 0 < len(words) < len(SENTENCE.split())
+    assert words == SENTENCE.split()[: len(words)]
+
+
+async def test_a_cancel_stops_at_once_sends_nothing_more_and_frees_the_id(nano, socket, monkeypatch):
+    requests = record_requests(nano, monkeypatch)
+    await socket.send("a", LONG_TEXT)
+    await socket.until("a", "chunk")
+    await socket.cancel("a")
+    await socket.cancel("never opened")
+    await socket.send("a", "Goodbye.", add_timestamps=True)
+    await socket.ending("a")
+    await socket.send("b", LONG_TEXT)
+    await socket.cancel("b")
+    await socket.sync()
+    await eventually(nano.is_idle)
+    await socket.sync()
+    assert socket.words("a") == ["Goodbye."]
+    assert len(socket.of("a", "done")) == 1
+    assert not socket.of("b", "done", "error") + socket.of("never opened")
+    assert len(requests) < 10
+
+
+async def test_a_flush_speaks_what_is_buffered_and_is_counted(socket):
+    for flush_id, text in enumerate(["Hello", " there"], 1):
+        await socket.send("a", text, more=True, flush=True)
+        assert (await socket.until("a", "flush_done"))["flush_id"] == flush_id
+        assert socket.of("a", "chunk")[-1]["flush_id"] == flush_id
+    await socket.send("a", " ")
+    assert (await socket.ending("a"))["type"] == "done"
+
+
+@pytest.mark.parametrize("delay_ms", [0, 5000, None])
+async def test_sentences_sent_with_no_space_between_them_stay_apart(socket, delay_ms):
+    for text in ["Oh no.", "It is.", "Yes."]:
+        await socket.send("a", text, more=text != "Yes.", max_buffer_delay_ms=delay_ms, add_timestamps=True)
+    await socket.ending("a")
+    assert socket.words("a") == ["Oh", "no.", "It", "is.", "Yes."]
+
+
+async def test_text_with_no_boundary_is_spoken_after_the_clients_delay(socket):
+    await socket.send("a", "Hello", more=True, max_buffer_delay_ms=50)
+    assert (await socket.until("a", "chunk"))["data"]
+
+
+@pytest.mark.parametrize("size", [1, 7, 999])
+async def test_cartesias_tags_are_not_read_out_wherever_the_messages_cut_them(nano, socket, monkeypatch, size):
+    requests = record_requests(nano, monkeypatch)
+    text = '<emotion value="calm" />Go<break time="1s"/>to <spell>B</spell>, a<b'
+    for start in range(0, len(text), size):
+        await socket.send("a", text[start : start + size], more=True, add_timestamps=True)
+    await socket.send("a")
+    await socket.ending("a")
+    assert socket.words("a") == ["Go", "to", "B,", "a<b"]
+    assert not any(tag in request.text for request in requests for tag in ("emotion", "break", "spell"))
+
+
+@pytest.mark.parametrize(("text", "audio"), [("", b""), (" ", b""), ("👍", bytes(4800))], ids=repr)
+async def test_a_context_with_nothing_to_say_is_done_without_the_model(nano, socket, monkeypatch, text, audio):
+    requests = record_requests(nano, monkeypatch)
+    await socket.send("a", text)
+    assert ((await socket.ending("a"))["type"], socket.audio("a"), requests) == ("done", audio, [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "named"),
+    [
+        ({"voice": "nobody"}, "unknown_voice", "voice"),
+        ({"output_format": RAW | {"container": "wav"}}, "invalid_request", "container"),
+        ({"max_buffer_delay_ms": -1}, "invalid_request", "max_buffer_delay_ms"),
+        ({"transcript": 5}, "invalid_request", "transcript"),
+    ],
+)
+async def test_a_failed_context_gets_one_error_and_the_rest_of_its_text_is_not_spoken(socket, fields, code, named):
+    await socket.send("a", "One. ", more=True, **fields)
+    error = await socket.ending("a")
+    assert (error["error_code"], error["status_code"]) == (code, 400)
+    assert named in error["message"]
+    await socket.send("a", "Two. ", more=True)
+    await socket.send("a", "Three.")
+    await socket.send("a", "Again.", add_timestamps=True)
+    assert (await socket.ending("a"))["type"] == "done"
+    assert socket.words("a") == ["Again."]
+
+
+async def test_text_after_the_end_or_a_bad_later_message_fails_the_context_and_is_not_lost_in_silence(socket):
+    await socket.send("a", LONG_TEXT)
+    await socket.send("a", "More.")
+    assert "continue: false" in (await socket.ending("a"))["message"]
+    await socket.send("b", "Hello", more=True)
+    await socket.send("b", more="yes")
+    assert "continue" in (await socket.ending("b"))["message"]
+
+
+async def test_an_engine_failure_is_an_error_and_the_socket_carries_on(nano, socket, monkeypatch):
+    await socket.send("a", LONG_TEXT)
+    await socket.until("a", "chunk")
+    with monkeypatch.context() as patch:
+        patch.setattr(nano.pipeline.family, "step", lambda *_: 1 / 0)
+        error = await socket.ending("a")
+    assert (error["error_code"], error["status_code"]) == ("internal", 500)
+    await socket.send("b", "Hello.")
+    assert (await socket.ending("b"))["type"] == "done"
+
+
+async def test_a_dropped_socket_cancels_its_contexts(nano, socket):
+    await socket.send("a", LONG_TEXT * 100)
+    await socket.until("a", "chunk")
+    socket.websocket.transport.abort()
+    assert await eventually(nano.is_idle)
+
+
+async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(nano, socket, monkeypatch):
+    starts, open_turn = [], nano.service.open
+    monkeypatch.setattr(nano.service, "open", lambda start, *a, **k: starts.append(start) or open_turn(start, *a, **k))
+    monkeypatch.setattr(cartesia, "HEARTBEAT_S", 0.01)
+    await socket.send("a", more=True)
+    await socket.sync()
+    async with cartesia_socket(nano, user_agent_header="LiveKit Agents Cartesia Plugin/1.8.9") as livekit:
+        await livekit.send("a", more=True)
+        for _ in range(3):
+            assert (await livekit.until("a", "timestamps"))["word_timestamps"] == {"words": [], "start": [], "end": []}
+    await socket.sync()
+    assert [start.paced for start in starts] == [False, True]
+    assert not socket.of("a")

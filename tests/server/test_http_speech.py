@@ -1,0 +1,231 @@
+"""`POST /v1/audio/speech` and `POST /tts/bytes`."""
+
+import base64
+import io
+import json
+from functools import partial
+
+import av
+import httpx
+import pytest
+import soxr
+from msgspec.structs import replace
+
+from streamtts.speech import Sampling
+from tests.recordings import play, similarity
+from tests.server.vendors import RAW, cartesia, http, openai, post, refusal, stream
+from tests.server.wire import LONG_TEXT, PATIENT, Gate, record_requests
+from tests.serving import serving, wait_until
+
+MP3 = {"container": "mp3", "sample_rate": 44100, "bit_rate": 128000}
+PROTOCOLS = pytest.mark.parametrize("protocol", [openai, cartesia])
+BODIES = {
+    "pcm": openai,
+    "mp3": partial(openai, response_format="mp3"),
+    "sse": partial(openai, stream_format="sse"),
+    "cartesia": cartesia,
+    "cartesia-wav": partial(cartesia, output_format=RAW | {"container": "wav"}),
+}
+EVERY_BODY = pytest.mark.parametrize("protocol", BODIES.values(), ids=BODIES)
+
+
+@pytest.fixture(scope="module")
+def plain(_patient_server):
+    """Two sentences, as any other format must sound."""
+    return play(post(_patient_server, openai("Hello. Yes.", response_format="wav")).content, 24000)
+
+
+def events(body):
+    return [json.loads(block.removeprefix(b"data: ")) for block in body.split(b"\n\n") if block]
+
+
+def fail_segment(server, monkeypatch, index):
+    """The engine fails each step from a turn's segment of this index on."""
+    requests, step = record_requests(server, monkeypatch), server.pipeline.family.step
+    monkeypatch.setattr(server.pipeline.family, "step", lambda *a: step(*a) if len(requests) <= index else 1 / 0)
+
+
+@pytest.mark.parametrize(
+    ("format", "media_type", "codec"),
+    [
+        (None, "audio/mpeg", "mp3"),
+        ("opus", "audio/ogg", "opus"),
+        ("aac", "audio/aac", "aac"),
+        ("flac", "audio/flac", "flac"),
+    ],
+)
+def test_each_openai_format_is_one_file_of_the_whole_reply(nano, plain, format, media_type, codec):
+    response = post(nano, openai("Hello. Yes.", response_format=format))
+    assert response.headers["content-type"] == media_type
+    with av.open(io.BytesIO(response.content)) as container:
+        assert container.streams.audio[0].codec.canonical_name == codec
+    heard = play(response.content, 24000)
+    assert 0 <= len(heard) - len(plain) < 2700
+    assert similarity(heard, plain) > 0.95
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        {"container": "wav", "encoding": "pcm_f32le", "sample_rate": 48000},
+        {"container": "wav", "encoding": "pcm_mulaw", "sample_rate": 8000},
+        {"container": "wav", "encoding": "pcm_alaw", "sample_rate": 22050},
+        MP3,
+        {"container": "mp3", "encoding": "pcm_f32le", "sample_rate": 8000, "bit_rate": 192000},
+    ],
+    ids=str,
+)
+def test_a_cartesia_file_has_the_rate_that_it_announces(nano, plain, output):
+    data = post(nano, cartesia("Hello. Yes.", output_format=output)).content
+    with av.open(io.BytesIO(data)) as container:
+        assert container.streams.audio[0].rate == output["sample_rate"]
+    assert similarity(play(data, 8000), soxr.resample(plain, 24000, 8000)) > 0.95
+
+
+def test_pcm_is_24_khz_whatever_the_models_rate(nano, monkeypatch):
+    info = nano.pipeline.info
+    samples = len(post(nano, cartesia(output_format=RAW | {"sample_rate": info.sample_rate})).content) // 2
+    for model_rate in (24000, 44100, 48000):
+        monkeypatch.setattr(nano.pipeline, "info", replace(info, sample_rate=model_rate))
+        assert len(post(nano, openai()).content) == 2 * round(samples / model_rate * 24000)
+
+
+def test_server_sent_events_carry_the_file_and_then_done(nano):
+    response = post(nano, openai(response_format="wav", stream_format="sse"))
+    assert response.headers["content-type"].startswith("text/event-stream")
+    *deltas, done = events(response.content)
+    assert ({delta["type"] for delta in deltas}, done["type"]) == ({"speech.audio.delta"}, "speech.audio.done")
+    assert b"".join(base64.b64decode(delta["audio"]) for delta in deltas)[44:] == post(nano, openai()).content
+
+
+@PROTOCOLS
+def test_our_options_reach_the_model_and_unknown_or_null_fields_do_not_matter(nano, monkeypatch, protocol):
+    requests = record_requests(nano, monkeypatch)
+    options = {"seed": 7, "temperature": 0.5, "top_k": 9, "top_p": 0.8}
+    extras = {"language": None, "reference": None, "anything": [1], "voice": {"id": "slow"}}
+    post(nano, protocol(speed=2, generation_config={"speed": 2, "volume": 1}, **options, **extras)).raise_for_status()
+    assert (requests[0].sampling, requests[0].speed) == (Sampling(**options), 2)
+    assert requests[0].reference is nano.pipeline.voices["slow"]
+
+
+def test_instructions_are_the_description_only_for_a_model_that_takes_one(nano, monkeypatch):
+    requests = record_requests(nano, monkeypatch)
+    post(nano, openai(instructions="A calm voice.")).raise_for_status()
+    monkeypatch.setattr(nano.pipeline, "info", replace(nano.pipeline.info, features=frozenset({"description"})))
+    post(nano, openai(instructions="A calm voice.")).raise_for_status()
+    assert [request.description for request in requests] == ["", "A calm voice."]
+
+
+def test_open_webui_finds_the_models_and_voices(nano):
+    with http(nano) as client:
+        assert [model["id"] for model in client.get("/v1/audio/models").json()["models"]] == ["nano"]
+        voices = client.get("/v1/audio/voices").json()["voices"]
+    assert [(voice["id"], voice["name"]) for voice in voices] == [(name, name) for name in nano.pipeline.voices]
+
+
+@pytest.mark.parametrize(
+    ("request_", "field"),
+    [
+        *[(openai(blank), "input") for blank in ("", " \n\u3000", None, 5)],
+        *[(cartesia(blank), "transcript") for blank in ("", "\t", None, '<break time="1s" />')],
+        (openai(speed=4), "speed"),
+        (openai(speed=0), "speed"),
+        (openai(response_format="ogg"), "response_format` must be one of mp3, opus"),
+        (openai(stream_format="json"), "stream_format"),
+        (openai(seed=-1), "seed"),
+        (openai(temperature="hot"), "temperature"),
+        (openai(top_k=1.5), "top_k"),
+        (openai(voice=[1]), "voice"),
+        (cartesia(top_p=0), "top_p"),
+        (cartesia(voice={"mode": "embedding", "embedding": [0.1]}), "voice"),
+        (cartesia(generation_config={"speed": 9}), "generation_config.speed"),
+        (cartesia(output_format=None), "output_format"),
+        (cartesia(output_format=RAW | {"sample_rate": 96000}), "sample_rate"),
+        (cartesia(output_format=RAW | {"encoding": "mulaw"}), "encoding"),
+        (cartesia(output_format=RAW | {"container": "ogg"}), "container"),
+        (cartesia(output_format=MP3 | {"sample_rate": 9000}), "sample_rate"),
+        (cartesia(output_format=MP3 | {"bit_rate": 1}), "bit_rate"),
+    ],
+)
+def test_a_blank_text_or_bad_value_is_refused_by_name_and_never_reaches_the_model(nano, monkeypatch, request_, field):
+    requests = record_requests(nano, monkeypatch)
+    status, code, message = refusal(post(nano, request_))
+    assert (status, code, requests) == (400, "invalid_request", [])
+    assert field in message
+
+
+@EVERY_BODY
+def test_a_refusal_that_comes_from_the_turn_is_still_a_4xx(nano, protocol):
+    assert refusal(post(nano, protocol(voice="nobody")))[:2] == (400, "unknown_voice")
+    assert refusal(post(nano, protocol(reference={"audio": "AAAA"})))[:2] == (400, "unsupported")
+    assert refusal(post(nano, protocol("a" * (nano.service.config.limits.text_chars + 1))))[:2] == (400, "too_long")
+
+
+@pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav"])
+def test_text_with_nothing_to_say_gives_a_playable_silence_without_the_model(nano, monkeypatch, format):
+    requests = record_requests(nano, monkeypatch)
+    heard = play(post(nano, openai("👍 ...", response_format=format)).content, 24000)
+    assert 0 < len(heard) < 6000 and abs(heard).max() < 1e-4
+    assert requests == []
+
+
+@EVERY_BODY
+def test_audio_comes_while_it_is_being_made_and_a_dropped_client_cancels_its_turn(nano, monkeypatch, protocol):
+    with Gate(nano, monkeypatch) as gate:
+        gate.allow(30)
+        with stream(nano, protocol(LONG_TEXT)) as response:
+            assert next(response.iter_raw())
+        wait_until(lambda: not nano.service.turns)
+    wait_until(nano.is_idle)
+    assert gate.steps < 100
+
+
+@PROTOCOLS
+def test_a_client_that_leaves_before_any_audio_cancels_its_turn(nano, monkeypatch, protocol):
+    path, body = protocol(LONG_TEXT)
+    before = nano.metric("turns_total", outcome="disconnected")
+    with Gate(nano, monkeypatch), http(nano) as client:
+        with pytest.raises(httpx.ReadTimeout):
+            client.post(path, json=body, timeout=httpx.Timeout(60, read=0.3))
+        wait_until(lambda: nano.metric("turns_total", outcome="disconnected") == before + 1)
+
+
+@EVERY_BODY
+def test_a_failure_before_any_audio_is_a_500(nano, monkeypatch, protocol):
+    fail_segment(nano, monkeypatch, 0)
+    assert refusal(post(nano, protocol()))[:2] == (500, "internal")
+
+
+@EVERY_BODY
+def test_a_failure_in_the_second_sentence_breaks_the_body(nano, monkeypatch, protocol):
+    fail_segment(nano, monkeypatch, 1)
+    received = []
+    with stream(nano, protocol("Hello. Goodbye.")) as response, pytest.raises(httpx.TransportError):
+        for chunk in response.iter_raw():
+            received.append(chunk)
+    assert response.status_code == 200 and received
+    if protocol is BODIES["sse"]:
+        assert events(b"".join(received))[-1]["error"]["code"] == "internal"
+
+
+@EVERY_BODY
+def test_a_turn_that_is_stopped_from_outside_breaks_the_body(nano, monkeypatch, protocol):
+    with Gate(nano, monkeypatch) as gate:
+        gate.allow(30)
+        with stream(nano, protocol(LONG_TEXT)) as response, pytest.raises(httpx.TransportError):
+            (turn,) = nano.service.turns
+            nano.loop.call_soon_threadsafe(turn.fail, "shutting_down", "")
+            response.read()
+
+
+def test_a_full_server_answers_503_with_retry_after(monkeypatch):
+    with serving(limits={"turns": 1, "queued_turns": 0}, timeouts=PATIENT, hang_timeout_s=600) as server:
+        with Gate(server, monkeypatch) as gate:
+            gate.allow(30)
+            with stream(server, openai(LONG_TEXT)):
+                for protocol in BODIES.values():
+                    response = post(server, protocol())
+                    assert refusal(response)[:2] == (503, "overloaded")
+                    assert int(response.headers["retry-after"]) > 0
+        wait_until(server.is_idle)
+        assert post(server, cartesia()).status_code == 200
