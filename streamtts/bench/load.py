@@ -1,18 +1,21 @@
 """Plans a run, and has worker processes carry it out."""
 
 import itertools
-import multiprocessing
+import os
 import random
+import subprocess
+import sys
 import time
 from collections.abc import Sequence
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from streamtts.bench import worker
 from streamtts.bench.figures import Figures, Outcome, summarise
 from streamtts.bench.prompts import Prompt
 from streamtts.bench.worker import Request, Share, Target
 
+# Not multiprocessing.Process, which would import the caller's main module, and whatever that imports, once more.
+WORKER = [sys.executable, "-P", "-c", "from streamtts.bench.worker import main; main()"]
 # Time for the start signal to reach every worker.
 HEAD_START_S = 0.1
 
@@ -36,16 +39,15 @@ def plan(
 
 def measure(shares: Sequence[Share], rate: float | None) -> tuple[Figures, list[Outcome]]:
     """The clock starts once every worker is up and every socket is open."""
-    context = multiprocessing.get_context("spawn")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes, processes = [], []
     try:
         for _ in shares:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=worker.main, args=(theirs,), daemon=True)
-            process.start()
-            theirs.close()
+            ours, theirs = Pipe()
+            with theirs:
+                command = [*WORKER, str(theirs.fileno())]
+                processes.append(subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()]))
             pipes.append(ours)
-            processes.append(process)
         for pipe, share in zip(pipes, shares):
             pipe.send(share)
         for pipe in pipes:
@@ -57,7 +59,7 @@ def measure(shares: Sequence[Share], rate: float | None) -> tuple[Figures, list[
     finally:
         for process in processes:
             process.kill()
-            process.join()
+            process.wait()
     outcomes = sorted((outcome for some, _ in reports for outcome in some), key=lambda outcome: outcome.index)
     worker_cpu = max(cpu_s for _, cpu_s in reports) / max(outcome.ended_s for outcome in outcomes)
     clients = sum(len(share.starts_s) for share in shares)
@@ -67,7 +69,7 @@ def measure(shares: Sequence[Share], rate: float | None) -> tuple[Figures, list[
 def _receive(pipe: Connection) -> Any:
     try:
         answer = pipe.recv()
-    except EOFError:
+    except (EOFError, ConnectionResetError):
         raise ChildProcessError("a load-generating worker died") from None
     if isinstance(answer, Exception):
         raise answer

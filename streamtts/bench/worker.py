@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import signal
+import sys
 import time
 from collections import deque
 from multiprocessing.connection import Connection
@@ -47,9 +48,10 @@ class Share(Struct, frozen=True):
     requests: list[Request]
 
 
-def main(pipe: Connection) -> None:
+def main() -> None:
     """Receives a share, connects, says so, receives the start time, and answers with its outcomes and CPU time."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
+    pipe = Connection(int(sys.argv[1]))
     try:
         uvloop.run(_work(pipe))
     except (TTSError, OSError) as error:
