@@ -34,8 +34,8 @@ class Token(Struct, frozen=True):
 
 class Lexer:
     def __init__(self, tags: str | None) -> None:
-        # Square brackets followed by round ones are a Markdown link, whatever the model's tags look like.
-        self._tags = Pattern(rf"(?:{tags})(?!(?<=\])\()") if tags else None
+        # A Markdown link's label and a ticked task box are not tags, whatever the model's tags look like.
+        self._tags = Pattern(rf"(?:{tags})(?<!\[[xX]\])(?!(?<=\])\()") if tags else None
         self._pushes: deque[str | None] = deque()  # None marks a flush
         self._text = ""
         self._at = 0

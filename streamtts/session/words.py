@@ -2,12 +2,11 @@
 
 from collections import deque
 
-from streamtts_client.messages import Word
-
 from streamtts.session.boundaries import has_pause, has_stop
 from streamtts.session.lexer import IDEOGRAPHS
 from streamtts.session.patterns import Pattern
 from streamtts.session.segmenter import Piece
+from streamtts_client.messages import Word
 
 # Lengths are in beats: the time that one letter takes. The first five figures were fitted to nano's default voice.
 _BEAT_S = 0.065

@@ -184,7 +184,8 @@ def test_tags_stay_whole_and_leading_ones_repeat_until_replaced():
     ]
 
 
-def test_a_link_is_not_taken_for_a_tag():
+def test_links_and_task_boxes_are_not_taken_for_tags():
+    assert spoken("- [x] Done", TAGGED) == ["Done"]
     assert spoken("Read [the guide](https://example.com) [laughs] now.", TAGGED) == ["Read the guide [laughs] now."]
 
 
