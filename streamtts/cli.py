@@ -2,11 +2,10 @@
 
 import argparse
 
-from streamtts_client import TTSError
-
 from streamtts.bench import command as bench
 from streamtts.commands import say, serve, voices
 from streamtts.speech import SpeechError, StartupError
+from streamtts_client import TTSError
 
 COMMANDS = (serve, say, voices, bench)
 

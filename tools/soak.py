@@ -10,11 +10,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 import psutil
-import streamtts_client
-from streamtts_client import Client, OverloadedError
 
+import streamtts_client
 from streamtts.bench.sentences import SENTENCES
 from streamtts.config import Config
+from streamtts_client import Client, OverloadedError
 from tests.serving import ServerProcess, server_process
 
 TURNS = 2000

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable
 from time import monotonic
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
-from streamtts_client.messages import Done, Error, Start
 
 from streamtts.server.responses import refuse
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts.session.turn import Report, Turn
 from streamtts.speech import SpeechError
+from streamtts_client.messages import Done, Error, Start
 
 Frame = str | bytes
 # Turns a turn's event into a frame, or into None to skip it.
@@ -32,7 +32,6 @@ class Connection:
         self.service: Service = websocket.app.state.service
         # By the client's own ids. A turn stays here until its ending is sent.
         self.turns: dict[Hashable, Turn] = {}
-        self.closed = asyncio.Event()
         self._websocket = websocket
         self._protocol = protocol
         self._limits = self.service.config.limits
@@ -92,7 +91,6 @@ class Connection:
                     await asyncio.wait_for(websocket.close(*closing), CLOSE_TIMEOUT_S)
         finally:
             connections.remove(self)
-            self.closed.set()
 
     async def _serve(self, handle: Callable[[Frame], None]) -> tuple[int, str] | None:
         """Returns the close code and reason, or None if the client has gone."""

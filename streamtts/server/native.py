@@ -5,13 +5,13 @@ import json
 import msgspec
 from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket
-from streamtts_client import messages
-from streamtts_client.messages import AUDIO_HEADER, Cancel, End, Error, Flush, Ready, Rejected, Start, Text
 
 from streamtts.server.connection import Connection, Frame
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts.speech import SpeechError
+from streamtts_client import messages
+from streamtts_client.messages import AUDIO_HEADER, Cancel, End, Error, Flush, Ready, Rejected, Start, Text
 
 # Parsing a longer frame twice would hold up other clients.
 MAX_MENDED_CHARS = 1 << 16

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 
 import uvicorn
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from streamtts.config import Config
 from streamtts.pipeline import Pipeline
@@ -25,7 +26,7 @@ async def run(config: Config, pipeline: Pipeline, listener: socket.socket, on_re
         uvicorn.Config(
             app,
             http="httptools",
-            ws="websockets-sansio",
+            ws=WebSocketsSansIOProtocol,
             # Entered below, so that a failure to start is raised rather than logged as a traceback.
             lifespan="off",
             # Twice ours, so that the usual refusal is ours, which names the limit.
@@ -49,9 +50,7 @@ async def run(config: Config, pipeline: Pipeline, listener: socket.socket, on_re
         on_ready(service)
         await service.closing.wait()
         await service.drain(config.timeouts.drain_s)
-        # Our sockets close themselves; uvicorn would do it with 1012, and before their turns' endings.
-        if closers := [asyncio.create_task(connection.closed.wait()) for connection in app.state.connections]:
-            await asyncio.wait(closers, timeout=FAREWELL_S)
+        await server.let_websockets_close()
         server.should_exit = True
 
 
@@ -60,6 +59,13 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Signals are left to our caller: uvicorn's own handling would drop live turns."""
         yield
+
+    async def let_websockets_close(self) -> None:
+        """Ours close themselves. Uvicorn would use 1012, and its reset could destroy the turns' endings in transit."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FAREWELL_S):
+                while any(isinstance(each, WebSocketsSansIOProtocol) for each in self.server_state.connections):
+                    await asyncio.sleep(0.02)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

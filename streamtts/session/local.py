@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from msgspec import structs
-from streamtts_client.messages import Start
 
 from streamtts.config import Config
 from streamtts.pipeline import Pipeline
 from streamtts.session.service import running
 from streamtts.session.turn import Turn
+from streamtts_client.messages import Start
 
 
 @contextlib.asynccontextmanager

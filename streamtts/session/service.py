@@ -7,14 +7,13 @@ import traceback
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from streamtts_client.messages import Start
-
 from streamtts.config import Config
 from streamtts.pipeline import Pipeline
 from streamtts.session.admission import Admission
 from streamtts.session.turn import Report, Turn
 from streamtts.speech import SpeechError
 from streamtts.voices.library import VoiceLibrary
+from streamtts_client.messages import Start
 
 log = logging.getLogger(__name__)
 

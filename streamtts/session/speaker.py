@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from streamtts_client.messages import Codes, Start, Started, Word, Words
 
 from streamtts.audio.stream import Converter
 from streamtts.session.playout import Event
 from streamtts.session.segmenter import Piece
 from streamtts.session.words import WordTimer
 from streamtts.speech import Audio, Reason, Reference, Sampling, SegmentRequest
+from streamtts_client.messages import Codes, Start, Started, Word, Words
 
 if TYPE_CHECKING:
     from streamtts.pipeline import Pipeline

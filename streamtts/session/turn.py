@@ -8,13 +8,13 @@ from time import monotonic
 from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct, structs
-from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Start, Started
 
 from streamtts.session.playout import Event, Playout
 from streamtts.session.script import Mark, Script
 from streamtts.session.segmenter import Piece
 from streamtts.session.speaker import Speaker
 from streamtts.speech import Reference, SpeechError
+from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Start, Started
 
 if TYPE_CHECKING:
     from streamtts.session.service import Service
@@ -67,6 +67,7 @@ class Turn:
         self._input_open = True
         self._retired = False
         self._input_at_s = monotonic()
+        self._cut_at_s = math.inf
         self._speakable_at_s: float | None = None
         self._input_came = asyncio.Event()
         self._output_left = asyncio.Event()
@@ -137,6 +138,7 @@ class Turn:
             return
         self._script.push(item)
         self._input_at_s = monotonic()
+        self._cut_at_s = self._input_at_s + self._text_wait_s
         self._input_came.set()
 
     def _emit(self, event: Event) -> None:
@@ -234,11 +236,11 @@ class Turn:
             return item
         while item is None:
             now_s = monotonic()
-            cut_at_s = self._input_at_s + self._text_wait_s if self._script.pending else math.inf
+            cut_at_s = self._cut_at_s if self._script.pending else math.inf
             idle_at_s = max(self._input_at_s, self._playout.dry_at_s) + self._timeouts.turn_idle_s
             if now_s >= cut_at_s:
                 self._script.cut()
-                self._input_at_s = now_s
+                self._cut_at_s = math.inf
             elif now_s >= idle_at_s:
                 raise SpeechError("idle", f"no text came for {self._timeouts.turn_idle_s:g} s (timeouts.turn_idle_s)")
             else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import sys
 
 import httpx
 import pytest
@@ -79,3 +80,15 @@ async def test_a_plain_asgi_server_gets_a_model_with_every_path_warm_before_the_
         finally:
             server.should_exit = True
             await serve
+
+
+async def test_the_probes_fail_once_an_actor_is_lost(tmp_path, monkeypatch):
+    app = create_app(load_config(None, {"warmups": [], "voice_dir": str(tmp_path)}))
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+    async with app.router.lifespan_context(app), client:
+        monkeypatch.setattr(app.state.service.pipeline.family, "step", lambda *arguments: sys.exit())
+        request = {"input": "Hello.", "response_format": "pcm"}
+        assert (await client.post("/v1/audio/speech", json=request)).status_code == 500
+        for path in ("/ready", "/health"):
+            response = await client.get(path)
+            assert (response.status_code, response.json()) == (503, {"status": "failed"})

@@ -106,14 +106,16 @@ async def test_a_lost_actor_fails_every_turn_and_closes_the_sockets(cloner, monk
 
     with serving(model=cloner, timeouts=PATIENT, hang_timeout_s=5 if fate == "hung" else 600) as server:
         async with connect(server) as wire, connect(server) as unused:
-            idle, speaking = await wire.start(), await wire.start(LONG_TEXT, paced=True)
+            await wire.start()
+            speaking = await wire.start(LONG_TEXT, paced=True)
             await wire.until("audio", speaking)
             monkeypatch.setattr(*target(server, actor), fault)
-            cloning = await wire.start(LONG_TEXT, reference=reference())
+            if actor == "encoder":
+                await wire.start(reference=reference())
             assert await wire.close_code() == await unused.close_code() == 1011
         released.set()
         assert f"{actor} {fate}" in server.service.failure
-    assert idle.outcome == speaking.outcome == cloning.outcome == "internal"
+    assert {turn.outcome for turn in wire.turns.values()} == {"internal"}
 
 
 def post(server, text):

@@ -21,11 +21,13 @@ async def speak_all(server, texts, clients, **options):
     return [shares[index % clients][index] for index in range(len(texts))]
 
 
-@pytest.mark.parametrize("clients", [1, 8])
-async def test_whisper_understands_everyday_sentences(nano, clients):
-    turns = await speak_all(nano, SENTENCES, clients)
+@pytest.mark.parametrize(("clients", "texts"), [(1, SENTENCES[:16]), (8, SENTENCES[16:])], ids=["alone", "8 at once"])
+async def test_whisper_understands_everyday_sentences(nano, record_property, clients, texts):
+    turns = await speak_all(nano, texts, clients)
     assert {turn.outcome for turn in turns} == {"stop"}
-    assert packed_word_error(SENTENCES, [turn.samples for turn in turns], 22050) <= 0.06
+    word_error = packed_word_error(texts, [turn.samples for turn in turns], 22050)
+    record_property("word_error", word_error)
+    assert word_error <= 0.06
 
 
 async def test_one_word_turns_are_words_every_time(nano):

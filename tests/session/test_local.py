@@ -1,7 +1,6 @@
-from streamtts_client.messages import Done, Start, Words
-
 from streamtts.config import load_config
 from streamtts.session.local import speak_locally
+from streamtts_client.messages import Done, Start, Words
 
 
 async def test_a_turn_in_this_process_is_held_to_no_limit_on_text(tmp_path):
