@@ -34,6 +34,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def pick_ops(device: torch.device, kernels: bool) -> Ops:
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, which would stall a step
     if kernels and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
         with suppress(ImportError):
             from streamtts.accel.fused import FusedOps
@@ -42,6 +43,11 @@ def pick_ops(device: torch.device, kernels: bool) -> Ops:
     if kernels and device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
         return PackedOps()
     return Ops()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch has a class for it only when its own GPU allocator fails."""
+    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

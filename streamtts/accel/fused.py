@@ -1,4 +1,7 @@
-"""The plain operations again, on Triton kernels. Products of several tokens stay with cuBLAS."""
+"""The plain operations again, on Triton kernels. Products of several tokens stay with cuBLAS.
+
+Tile sizes were chosen on an H100, by timing whole steps.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,8 +13,6 @@ from triton import cdiv, next_power_of_2
 
 from streamtts.accel.kernels import attention, conv, projection, sampling
 from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, Activation, Clock, Matrix, Norm, Ops, Paging
-
-TUNE: dict[str, Any] = {}
 
 
 @cache
@@ -67,10 +68,9 @@ def _project_token(
     add: bool,
 ) -> None:
     (stored, width), outputs = weight.shape, out.shape[1]
-    rows, warps, prefetch = TUNE.get((stored, width), TUNE.get("gemv", (4, 2, 0)))
-    block = 256 * warps
+    rows = 4 * weight.itemsize
     arguments = (x, weight, bias, scale, gain, out, eps, outputs, width, stored > outputs, add)
-    _launch(projection.project_token, (cdiv(stored, rows),), *arguments, rows, block, prefetch, num_warps=warps)
+    _launch(projection.project_token, (cdiv(stored, rows),), *arguments, rows, 1024, num_warps=4)
 
 
 @_opaque("past", "out")
@@ -150,7 +150,8 @@ class FusedOps(Ops):
     def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
         (tokens, heads, dim), kv_heads = q.shape, pool.shape[2]
         # A few tokens cannot fill the GPU, so their contexts are shared out.
-        shares, block, warps, stages = TUNE.get("attend", (8 if tokens * kv_heads <= 32 else 1, 64, 4, 2))
+        shares, warps, stages = (8, 4, 2) if tokens * kv_heads <= 128 else (1, 2, 3)
+        block = 128 // q.itemsize
         parts = out = q.new_empty(tokens, heads * dim)
         log_sums = None
         if shares > 1:
@@ -187,8 +188,8 @@ class FusedOps(Ops):
         sizes = (x.stride(0), length, history, width, rate, lag, 4096 // channels, channels)
         _launch(conv.window, grid, x, alpha, tails, out, *clock[:4], slope, *sizes)
         if tails is not None:
-            grid2 = (cdiv(history * width, 2048), rows)
-            _launch(conv.keep_tail, grid2, out, tails, clock.slots, clock.counts, length, history, width, rate, 2048)
+            spread = (cdiv(history * width, 2048), rows)
+            _launch(conv.keep_tail, spread, out, tails, clock.slots, clock.counts, length, history, width, rate, 2048)
         return out
 
     def convolve(

@@ -7,7 +7,9 @@ from streamtts.accel.kernels.overlap import take_turn
 
 
 @triton.jit
-def _rotate(values, partners, angles, dims, mask, DIM: tl.constexpr):
+def _rotate(
+    values: tl.tensor, partners: tl.tensor, angles: tl.tensor, dims: tl.tensor, mask: tl.tensor, DIM: tl.constexpr
+) -> tl.tensor:
     """`partners` are the values half a head away; `angles` points at each row's cosines."""
     cos = tl.load(angles + dims % (DIM // 2), mask, 0.0)
     sin = tl.load(angles + dims % (DIM // 2) + DIM // 2, mask, 0.0)
@@ -16,26 +18,26 @@ def _rotate(values, partners, angles, dims, mask, DIM: tl.constexpr):
 
 @triton.jit
 def store(
-    qkv,
-    gain,
-    rope,
-    pool,
-    table,
-    slots,
-    positions,
-    q,
-    eps,
-    table_stride,
+    qkv: tl.tensor,
+    gain: tl.tensor,
+    rope: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    q: tl.tensor,
+    eps: tl.tensor,
+    table_stride: tl.tensor,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     token, dims = tl.program_id(0), tl.arange(0, DIM)[None, :]
     heads = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
     real, rotated, across = heads < HEADS + 2 * KV_HEADS, heads < HEADS + KV_HEADS, (dims + DIM // 2) % DIM
-    take_turn(OVERLAP)
+    take_turn(OVERLAP, EARLY=True)
     position = tl.load(positions + token)
     row = tl.load(table + tl.load(slots + token) * table_stride + position).to(tl.int64)
     source = qkv + (token * (HEADS + 2 * KV_HEADS) + heads) * DIM
@@ -52,25 +54,25 @@ def store(
 
 @triton.jit
 def attend(
-    q,
-    pool,
-    table,
-    slots,
-    positions,
-    out,
-    log_sums,
-    table_stride,
+    q: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    out: tl.tensor,
+    log_sums: tl.tensor,
+    table_stride: tl.tensor,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """One program for each KV head, token and share of the context; `merge` joins the shares if there are several."""
     kv_head, token, share, shares = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(2)
     group, dims = tl.arange(0, 16), tl.arange(0, DIM)[None, :]
     heads, real = token * HEADS + kv_head * (HEADS // KV_HEADS) + group, group < HEADS // KV_HEADS
-    take_turn(OVERLAP)
+    take_turn(OVERLAP, EARLY=True)
     length = tl.load(positions + token) + 1
     table += tl.load(slots + token) * table_stride
     queries = tl.load(q + heads[:, None] * DIM + dims, real[:, None], 0.0)
@@ -94,10 +96,17 @@ def attend(
 
 
 @triton.jit
-def merge(parts, log_sums, out, SHARES: tl.constexpr, DIM: tl.constexpr, OVERLAP: tl.constexpr):
+def merge(
+    parts: tl.tensor,
+    log_sums: tl.tensor,
+    out: tl.tensor,
+    SHARES: tl.constexpr,
+    DIM: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     head, dims = tl.program_id(0), tl.arange(0, DIM)
     shares = head * SHARES + tl.arange(0, SHARES)[:, None]
-    take_turn(OVERLAP)
+    take_turn(OVERLAP, EARLY=True)
     sums = tl.load(log_sums + shares)
     weights = tl.exp(sums - tl.max(sums))
     mixed = tl.sum(tl.load(parts + shares * DIM + dims[None, :]) * weights, 0)
@@ -106,18 +115,18 @@ def merge(parts, log_sums, out, SHARES: tl.constexpr, DIM: tl.constexpr, OVERLAP
 
 @triton.jit(do_not_specialize=["start", "length"])
 def attend_short(
-    qkv,
-    rope,
-    past,
-    out,
-    start,
-    length,
-    past_stride,
+    qkv: tl.tensor,
+    rope: tl.tensor,
+    past: tl.tensor,
+    out: tl.tensor,
+    start: tl.tensor,
+    length: tl.tensor,
+    past_stride: tl.tensor,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """One program for each row and head. A tile's rows are positions, of which `length` from `start` are new."""
     row, head = tl.program_id(0), tl.program_id(1)
     kv_head, positions, dims = head // (HEADS // KV_HEADS), tl.arange(0, 16)[:, None], tl.arange(0, DIM)[None, :]
@@ -125,7 +134,7 @@ def attend_short(
     tokens = row * length + positions - start
     source = qkv + (tokens * (HEADS + 2 * KV_HEADS) + head) * DIM
     k_source, angles = source + (HEADS + kv_head - head) * DIM, rope + positions * DIM
-    take_turn(OVERLAP)
+    take_turn(OVERLAP, EARLY=True)
     values = tl.load(k_source + KV_HEADS * DIM + dims, new, 0.0)
     queries = _rotate(tl.load(source + dims, new, 0.0), tl.load(source + across, new, 0.0), angles, dims, new, DIM)
     keys = _rotate(tl.load(k_source + dims, new, 0.0), tl.load(k_source + across, new, 0.0), angles, dims, new, DIM)

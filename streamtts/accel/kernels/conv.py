@@ -11,25 +11,25 @@ from streamtts.accel.kernels.overlap import take_turn
     do_not_specialize_on_alignment=["slots", "starts", "counts", "ends"],
 )
 def window(
-    x,
-    alpha,
-    tails,
-    out,
-    slots,
-    starts,
-    counts,
-    ends,
-    slope,
-    x_stride,
-    length,
-    history,
-    width,
-    rate,
-    lag,
+    x: tl.tensor,
+    alpha: tl.tensor,
+    tails: tl.tensor,
+    out: tl.tensor,
+    slots: tl.tensor,
+    starts: tl.tensor,
+    counts: tl.tensor,
+    ends: tl.tensor,
+    slope: tl.tensor,
+    x_stride: tl.tensor,
+    length: tl.tensor,
+    history: tl.tensor,
+    width: tl.tensor,
+    rate: tl.tensor,
+    lag: tl.tensor,
     COLUMNS: tl.constexpr,
     CHANNELS: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     row, first = tl.program_id(2), tl.program_id(1) * COLUMNS
     columns = first + tl.arange(0, COLUMNS)[:, None]
     channels = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
@@ -59,7 +59,18 @@ def window(
 
 
 @triton.jit(do_not_specialize=["length", "history", "rate"], do_not_specialize_on_alignment=["slots", "counts"])
-def keep_tail(windows, tails, slots, counts, length, history, width, rate, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+def keep_tail(
+    windows: tl.tensor,
+    tails: tl.tensor,
+    slots: tl.tensor,
+    counts: tl.tensor,
+    length: tl.tensor,
+    history: tl.tensor,
+    width: tl.tensor,
+    rate: tl.tensor,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     row, at = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     take_turn(OVERLAP)
     source = windows + (row * (history + length) + tl.load(counts + row) * rate) * width
@@ -69,26 +80,26 @@ def keep_tail(windows, tails, slots, counts, length, history, width, rate, BLOCK
 
 @triton.jit(do_not_specialize=["rows", "length", "taps", "dilation", "rate"], do_not_specialize_on_alignment=["counts"])
 def convolve(
-    x,
-    weight,
-    bias,
-    skip,
-    out,
-    counts,
-    skip_stride,
-    rows,
-    length,
-    into,
-    width,
-    taps,
-    dilation,
-    rate,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    skip: tl.tensor,
+    out: tl.tensor,
+    counts: tl.tensor,
+    skip_stride: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    into: tl.tensor,
+    width: tl.tensor,
+    taps: tl.tensor,
+    dilation: tl.tensor,
+    rate: tl.tensor,
     DEPTHWISE: tl.constexpr,
     COLUMNS: tl.constexpr,
     CHANNELS: tl.constexpr,
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """An implicit matrix product. A tile's columns run on from one row into the next."""
     tiles = tl.cdiv(width, CHANNELS)
     flat = tl.program_id(0) // tiles * COLUMNS + tl.arange(0, COLUMNS)[:, None]

@@ -2,13 +2,20 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from streamtts.accel.kernels.overlap import take_turn
 
 
 @triton.jit
-def normalize(x, gain, out, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+def normalize(
+    x: tl.tensor,
+    gain: tl.tensor,
+    out: tl.tensor,
+    eps: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     columns = tl.arange(0, BLOCK)
     inside, at = columns < WIDTH, tl.program_id(0) * WIDTH + columns
     gains = tl.load(gain + columns, inside).to(tl.float32)
@@ -18,7 +25,7 @@ def normalize(x, gain, out, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERL
 
 
 @triton.jit
-def gate(x, out, width, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+def gate(x: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr, OVERLAP: tl.constexpr) -> None:
     token, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     take_turn(OVERLAP)
     a = tl.load(x + 2 * token * width + columns, columns < width).to(tl.float32)
@@ -27,7 +34,15 @@ def gate(x, out, width, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
 
 
 @triton.jit
-def quantize(x, out, scales, LARGEST: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+def quantize(
+    x: tl.tensor,
+    out: tl.tensor,
+    scales: tl.tensor,
+    LARGEST: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     columns = tl.arange(0, BLOCK)
     inside, at = columns < WIDTH, tl.program_id(0) * WIDTH + columns
     take_turn(OVERLAP)
@@ -38,7 +53,7 @@ def quantize(x, out, scales, LARGEST: tl.constexpr, WIDTH: tl.constexpr, BLOCK: 
 
 
 @triton.jit
-def _weight_tile(rows, columns, WIDTH: tl.constexpr):
+def _weight_tile(rows: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     # Eight columns to a thread in any dtype, as the token has them, so that nothing passes through shared memory.
     pointers = tl.max_contiguous(rows + columns[None, :], [1, 8])
     return tl.load(pointers, columns[None, :] < WIDTH, 0.0, eviction_policy="evict_first")
@@ -46,22 +61,21 @@ def _weight_tile(rows, columns, WIDTH: tl.constexpr):
 
 @triton.jit
 def project_token(
-    x,
-    weight,
-    bias,
-    scale,
-    gain,
-    out,
-    eps,
-    outputs,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    gain: tl.tensor,
+    out: tl.tensor,
+    eps: tl.tensor,
+    outputs: tl.tensor,
     WIDTH: tl.constexpr,
     GATED: tl.constexpr,
     ADD: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-    PREFETCH: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """Norm, product, SwiGLU and residual for one token. Only the weights' bytes matter, so it uses no tensor cores."""
     if GATED:  # gate and up rows alternate in the tile
         mine = tl.program_id(0) * (ROWS // 2) + tl.arange(0, ROWS // 2)
@@ -71,13 +85,8 @@ def project_token(
         mine = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
         picked = tl.minimum(mine, outputs - 1)
     rows, columns = weight + picked[:, None] * WIDTH, tl.arange(0, BLOCK)
-    tile = _weight_tile(rows, columns, WIDTH)
-    if OVERLAP:
-        if PREFETCH:  # keeps the memory bus busy while the kernels ahead finish
-            lines = tl.minimum(BLOCK + tl.arange(0, PREFETCH // 64) * 64, WIDTH - 1)
-            tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [rows + lines[None, :]], tl.int32, False, 1)
-        gdc_wait()
-        gdc_launch_dependents()
+    tile = _weight_tile(rows, columns, WIDTH)  # keeps the memory bus busy while the kernels ahead finish
+    take_turn(OVERLAP)
     total, squares = tl.zeros([ROWS, BLOCK // 8], tl.float32), tl.zeros([1, BLOCK], tl.float32)
     for start in tl.static_range(0, WIDTH, BLOCK):
         at, current = start + columns[None, :], tile

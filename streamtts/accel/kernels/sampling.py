@@ -7,7 +7,7 @@ from streamtts.accel.kernels.overlap import take_turn
 
 
 @triton.jit
-def _crossing(ranks, weights, limit, BITS: tl.constexpr):
+def _crossing(ranks: tl.tensor, weights: tl.tensor, limit: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
     """The highest rank at which the weight of the tokens at or above it exceeds `limit`."""
     found = tl.zeros([], tl.uint32)
     for bit in range(BITS):
@@ -21,21 +21,21 @@ def _crossing(ranks, weights, limit, BITS: tl.constexpr):
     do_not_specialize_on_alignment=["uniform", "temperature", "top_k", "top_p"],
 )
 def sample(
-    logits,
-    uniform,
-    temperature,
-    top_k,
-    top_p,
-    out,
-    row_stride,
-    draw_stride,
+    logits: tl.tensor,
+    uniform: tl.tensor,
+    temperature: tl.tensor,
+    top_k: tl.tensor,
+    top_p: tl.tensor,
+    out: tl.tensor,
+    row_stride: tl.tensor,
+    draw_stride: tl.tensor,
     GREEDY_BELOW: tl.constexpr,
     FILTER_FIRST: tl.constexpr,
     SIZE: tl.constexpr,
     BITS: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     row, draw, tokens = tl.program_id(0), tl.program_id(1), tl.arange(0, BLOCK)
     index = row * tl.num_programs(1) + draw
     take_turn(OVERLAP)
