@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from streamtts.accel.compile import compile_targets
-from streamtts.accel.device import pick_device, pick_ops, runtime
+from streamtts.accel.device import is_out_of_memory, pick_device, pick_ops, runtime
 from streamtts.accel.graphs import GraphRunner
 from streamtts.backbones import sglang
 from streamtts.backbones.base import Backbone
@@ -48,7 +48,9 @@ def load(config: PipelineConfig) -> Loaded:
         slots = config.engine.max_batch or (16 if device.type == "cpu" else 256)
         vocoder = _build_vocoder(config, family, device, slots)
         engine = build_engine(config, family, device, slots, _kv_positions(config, family, device, slots, budget_bytes))
-    except (torch.OutOfMemoryError, MemoryError) as error:
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise StartupError(f"too little memory on {device} for {config.model}") from error
     return Loaded(family, engine, vocoder, Encoder(family, GraphRunner(device, 0)))
 

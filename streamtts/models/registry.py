@@ -5,8 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from streamtts.accel.device import is_out_of_memory
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
 from streamtts.models.fish.family import Fish
@@ -38,9 +37,9 @@ def build(checkpoint: Checkpoint) -> Family:
         family = _family_of(checkpoint.config)(checkpoint)
         for weights in checkpoint.opened.values():
             weights.finish()
-    except (StartupError, torch.OutOfMemoryError):
-        raise
     except Exception as error:  # a damaged file or an odd config, in any of a dozen libraries' words
+        if isinstance(error, StartupError) or is_out_of_memory(error):
+            raise
         raise StartupError(f"cannot load model {checkpoint.name}: {type(error).__name__}: {error}") from error
     if family.licence_notice and checkpoint.folder:
         log.warning(family.licence_notice)
