@@ -28,8 +28,8 @@ REPEAT_WINDOW, REDRAW_TOP_P = 10, 0.9
 
 SPEAKER = r"<\|speaker:\d{1,3}\|>"
 MARKERS = SPEAKER + r"|<\|phoneme_(?:start|end)\|>"
-# Free-form, such as [whisper] or [pitch up]; but not a footnote's number or a Markdown link.
-DIRECTION = r"\[[^\W\d_][^\[\]\n]{0,79}\](?!\()"
+# Free-form, such as [whisper] or [pitch up], but not a footnote's number.
+DIRECTION = r"\[[^\W\d_][^\[\]\n]{0,79}\]"
 
 FULL_LAYER = {
     "dim": 2560,
