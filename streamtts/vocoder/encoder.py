@@ -37,6 +37,8 @@ class Encoder(Actor[Clip, list[Delivery]]):
         try:
             frames = self.graphs.run(self._family.encode, torch.tensor(clip.samples))
             delivery = Delivery(clip.id, Ending("stop", 0.0, frames.to("cpu", self._family.frame_dtype).numpy()))
+        except SpeechError as refusal:
+            delivery = Delivery(clip.id, refusal)
         except Exception as error:
             log.exception("Encoding a reference failed")
             self.graphs.synchronize()  # a faulted device raises again here, which kills the actor
