@@ -5,6 +5,7 @@ the same test judges it on any other machine that is given the folder.
 """
 
 import asyncio
+import gc
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -78,3 +79,43 @@ async def test_whisper_understands_nano_on_a_gpu(path, turns, tmp_path):
     error = wer.packed_word_error(texts, list(np.load(file).values()), wer.RATE)
     print(f"{path}, {turns} at once: word error {error:.1%}")
     assert error <= 0.06
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm"])
+async def test_each_family_serves_sixteen_streams_and_clones_the_longest_clip_in_24_gb(name):
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    try:
+        with serving(model=MODELS[name], random_weights=True, random_frames=100, memory_gb=24) as server:
+            pipeline = server.pipeline
+            noise = np.random.default_rng(0).uniform(-0.1, 0.1, 60 * pipeline.info.reference_sample_rate).astype("f")
+            encoding = asyncio.run_coroutine_threadsafe(pipeline.encode(noise, "a minute of noise"), server.loop)
+            clips = await speak_at_once(server, SENTENCES[:16])
+            pipeline.voices["default"] = await asyncio.wrap_future(encoding)
+            clips += await speak_at_once(server, SENTENCES[:16])
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    print(f"{name}: PyTorch held at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
+    assert [round(len(clip) / wer.RATE * pipeline.family.frames_per_second) for clip in clips] == [100] * 32
+    assert torch.cuda.max_memory_reserved() < 24e9
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"kernels": False},
+        {"graphs": False},
+        {"engine": {"dtype": "float32"}, "vocoder": {"dtype": "float32"}},
+        {"engine": {"dtype": "float16", "lookahead": False}},
+    ],
+    ids=["plain", "eager", "float32", "float16"],
+)
+async def test_nano_speaks_at_its_usual_pace_under_other_settings(keys):
+    with serving(**keys) as server:
+        clips = await speak_at_once(server, SENTENCES[:8])
+    for text, clip in zip(SENTENCES, clips):
+        assert 11 < len(text) / (len(clip) / wer.RATE) < 24
+        assert clip.std() > 500
