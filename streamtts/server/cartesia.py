@@ -10,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
-from streamtts_client.messages import Done, Error, Flushed, SampleRate, Speed, Start, Word, Words
 
 from streamtts.audio.containers import MEDIA_TYPES, MP3_RATES, Format, contain
 from streamtts.server.compat import VendorRequest, audio_of, one_of, parse, silence, speak
@@ -19,6 +18,7 @@ from streamtts.server.responses import STATUS, TurnResponse
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts.speech import SpeechError
+from streamtts_client.messages import Done, Error, Flushed, SampleRate, Speed, Start, Word, Words
 
 ENCODINGS = {"pcm_s16le": "pcm_s16le", "pcm_f32le": "pcm_f32le", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 CONTAINERS: dict[str, Format] = {"raw": "pcm", "wav": "wav", "mp3": "mp3"}

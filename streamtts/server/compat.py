@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from streamtts_client.messages import Reference, Seed, Start, Started, Temperature, TopK, TopP
 
 from streamtts.audio.encodings import encode
 from streamtts.session.service import Service
 from streamtts.session.turn import Turn
 from streamtts.speech import SpeechError
+from streamtts_client.messages import Reference, Seed, Start, Started, Temperature, TopK, TopP
 
 T = TypeVar("T")
 SILENCE_S = 0.1

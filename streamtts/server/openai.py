@@ -6,13 +6,13 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
-from streamtts_client.messages import Speed
 
 from streamtts.audio.containers import MEDIA_TYPES, contain
 from streamtts.server.compat import VendorRequest, audio_of, one_of, parse, speak
 from streamtts.server.responses import TurnResponse
 from streamtts.session.service import Service
 from streamtts.speech import SpeechError
+from streamtts_client.messages import Speed
 
 # The protocol has no field for the rate, so clients assume this one.
 SAMPLE_RATE = 24_000

@@ -13,8 +13,7 @@ from tests.serving import serving
 
 PYTHON = Path(__file__).parents[2] / ".venv-clients" / "bin" / "python"
 KEY = "key-for-the-clients"
-# Most of these clients cannot send a seed, and have only a few sentences to be judged on. A wrong rate or encoding, a
-# lost sentence or a broken container costs far more than this.
+# Each check has only a sentence or two. A wrong rate or encoding, a lost sentence or a broken container costs far more.
 MAX_WORD_ERROR = 0.2
 
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="the clients are not installed: run `make test-clients`")
@@ -27,7 +26,10 @@ def keyed_server():
 
 
 @pytest.fixture
-def run(keyed_server, tmp_path):
+def run(keyed_server, tmp_path, monkeypatch):
+    # Most of these clients cannot send a seed, so the one that the server picks is fixed instead.
+    monkeypatch.setattr("secrets.randbelow", lambda _: 1)
+
     def run(script, *texts):
         """Returns the script's report and the clips that it saved."""
         command = [PYTHON, Path(__file__).parent / "clients" / script, keyed_server.url, KEY, tmp_path, *texts]
