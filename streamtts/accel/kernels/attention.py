@@ -144,9 +144,9 @@ def attend_short(
         cached = past + row * past_stride + (positions * 2 * KV_HEADS + kv_head) * DIM + dims
         keys = tl.where(new, keys, tl.load(cached, positions < start, 0.0))
         values = tl.where(new, values, tl.load(cached + KV_HEADS * DIM, positions < start, 0.0))
-        writes = new & (head % (HEADS // KV_HEADS) == 0)
-        tl.store(cached, keys, writes)
-        tl.store(cached + KV_HEADS * DIM, values, writes)
+        if head % (HEADS // KV_HEADS) == 0:
+            tl.store(cached, keys, new)
+            tl.store(cached + KV_HEADS * DIM, values, new)
         visible = tl.arange(0, 16)[None, :] <= positions
     scores = tl.where(visible, tl.dot(queries, tl.trans(keys), input_precision="ieee") * DIM**-0.5, -1e30)
     weights = tl.exp(scores - tl.max(scores, 1, keep_dims=True))

@@ -1,0 +1,64 @@
+"""Compiles every kernel that the full-size models launch, for a GPU that need not be there. Prints JSON.
+
+    python -m tests.accel.compile_kernels CAPABILITY
+
+It is a program because Triton chooses between its compiler and its interpreter once, on import.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from streamtts.accel import fused
+from streamtts.accel.plain import Clock
+from streamtts.backbones.native import NativeBackbone
+from streamtts.layers.conv import Chunk, StreamState
+from streamtts.models import registry
+from streamtts.models.family import Rows
+from tests.gpu.models import MODELS
+
+META = torch.device("meta")
+
+
+def launch_everything(model):
+    checkpoint = registry.find(model, random_weights=True)
+    checkpoint.device, checkpoint.ops = META, fused.FusedOps()
+    checkpoint.dtype, checkpoint.codec_dtype = torch.bfloat16, torch.float16
+    family = registry.build(checkpoint)
+    for stack in family.stacks:
+        del stack.layers[1:]
+    backbone = NativeBackbone(family.stacks, family.context, 64, 64)
+    with META:
+        for size in (1, 64):
+            ints, settings = torch.empty(size, dtype=torch.int32), torch.empty(3, size)
+            inputs = torch.empty(size, family.input_width, dtype=torch.bfloat16)
+            hidden = family.forward(inputs, backbone.bind(ints, ints, family.context, ()))
+            state = torch.empty(size, family.state_width, dtype=torch.int64)
+            family.step(hidden, Rows(ints.long(), state, torch.empty(size, family.draws), *settings))
+            frames = torch.empty(size, 1, *family.frame_shape, dtype=family.frame_dtype)
+            family.codec.decode(frames, Chunk(StreamState(64), Clock(ints, ints, ints, ints, 1)))
+
+
+def main(capability):
+    target, shared_bytes = GPUTarget("cuda", capability, 32), {}
+    driver.set_active(
+        SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
+    )
+    overlap = {"OVERLAP": True, "launch_pdl": True} if capability >= 90 else {"OVERLAP": False}
+
+    def compile_only(kernel, grid, *args, **options):
+        needed = kernel.warmup(*args, grid=grid, **options, **overlap).metadata.shared
+        shared_bytes[kernel.__name__] = max(needed, shared_bytes.get(kernel.__name__, 0))
+
+    fused._launch = compile_only
+    for model in MODELS.values():
+        launch_everything(model)
+    print(json.dumps(shared_bytes))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

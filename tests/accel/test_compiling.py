@@ -1,0 +1,20 @@
+"""The interpreter accepts kernels that the compiler would not, and knows nothing of a card's limits."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+
+
+@pytest.mark.parametrize(("capability", "shared_kib"), [(89, 99), (90, 227)], ids=["Ada", "Hopper"])
+def test_the_full_size_kernels_compile_and_fit_in_shared_memory(capability, shared_kib):
+    command = [sys.executable, "-m", "tests.accel.compile_kernels", str(capability)]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=os.environ | {"TRITON_INTERPRET": "0"})
+    shared_bytes = json.loads(output)
+    assert {"project_token", "attend", "attend_short", "sample", "convolve"} <= shared_bytes.keys()
+    assert max(shared_bytes.values()) <= shared_kib * 1024, shared_bytes
