@@ -26,8 +26,8 @@ from streamtts.vocoder.policy import ChunkPolicy
 GB = 10**9
 # Outside PyTorch's allocator: the driver's context, kernels and graphs.
 DRIVER_BYTES = int(1.5 * GB)
-# Left free for the graphs' activations and for encoding a reference.
-WORKING_BYTES = 4 * GB
+# Left free for the graphs' activations and for encoding a reference. A small card leaves what it can.
+WORKING_BYTES, LEAST_WORKING_BYTES = 4 * GB, 1 * GB
 CPU_KV_BYTES = 4 * GB
 
 
@@ -114,11 +114,14 @@ def _limit_memory(config: PipelineConfig, device: torch.device) -> int:
 def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:
     if config.engine.kv_positions:
         return config.engine.kv_positions
-    left_bytes, each = CPU_KV_BYTES, position_bytes(family.stacks)
+    pool_bytes, each = CPU_KV_BYTES, position_bytes(family.stacks)
     if api := runtime(device):
         api.empty_cache()
-        left_bytes = budget_bytes - api.memory_reserved(device) - WORKING_BYTES
-    if left_bytes < family.context * each:
-        short_gb = (family.context * each - left_bytes) / GB
-        raise StartupError(f"too little memory on {device} for {config.model}: it needs {short_gb:.1f} GB more")
-    return min(slots * family.context, left_bytes // each)
+        left_bytes = budget_bytes - api.memory_reserved(device)
+        if (short_bytes := family.context * each + LEAST_WORKING_BYTES - left_bytes) > 0:
+            raise StartupError(
+                f"too little memory on {device} for {config.model}: it needs {short_bytes / GB:.1f} GB more; "
+                "a higher memory_gb, or a lower engine.max_batch or engine.kv_positions, may let it fit"
+            )
+        pool_bytes = left_bytes - WORKING_BYTES
+    return min(slots * family.context, max(family.context, pool_bytes // each))

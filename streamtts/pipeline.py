@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
@@ -23,11 +22,10 @@ from streamtts.options import PipelineConfig
 from streamtts.speech import Audio, Codes, Ending, Reference, SegmentRequest, SpeechError, StartupError, Stats
 from streamtts.vocoder.actor import Delivery
 from streamtts.vocoder.encoder import Clip
+from streamtts.voices.default import record_default
 
-log = logging.getLogger(__name__)
-
-# What a model with no voices of its own says at start-up, to have a default voice that is always the same speaker.
-DEFAULT_VOICE_TEXT = "Hello, and welcome. This is how I sound when I read a short line of text."
+# What a segment is taken to reserve of the KV pool, reference and text included, as seconds of frames.
+USUAL_SEGMENT_S = 20
 RANDOM_CHARS_PER_SECOND = 15
 # Each torch call lets go of the GIL, and by default would wait up to 5 ms to get it back from a busy thread.
 GIL_SWITCH_S = 0.0005
@@ -76,8 +74,9 @@ class Pipeline:
         self.family, self.engine, self.vocoder, self._encoder = load(config)
         self.info, self.device = self.family.info, self._encoder.graphs.device
         self.voices: dict[str, Reference | None] = {"default": None, **self.family.voices}
-        slots = self.engine.stats.slots
-        self.capacity = min(slots, 4 * usable_cores()) if self.device.type == "cpu" else slots
+        stats, turn_positions = self.engine.stats, int(USUAL_SEGMENT_S * self.family.frames_per_second)
+        turns = min(stats.slots, max(1, stats.kv_positions // turn_positions))
+        self.capacity = min(turns, 4 * usable_cores()) if self.device.type == "cpu" else turns
         self.on_step: Callable[[float], None] = lambda seconds: None
         self._ids = itertools.count()
         self._segments: dict[int, Segment] = {}
@@ -88,18 +87,19 @@ class Pipeline:
         sys.setswitchinterval(GIL_SWITCH_S)
         self.engine.outbox, self.engine.on_step = self.vocoder.inbox, lambda seconds: self.on_step(seconds)
         self.vocoder.outbox = self._encoder.outbox = LoopMailbox(self._deliver)
-        self._supervisor = Supervisor(self._config.hang_timeout_s, self._fail)
+        self._supervisor = Supervisor(self._fail)
         self._supervisor.start(self.engine, self._thread_setting(self.engine.runner.graphs))
         self._supervisor.start(self.vocoder, self._thread_setting(self.vocoder.decoder.graphs))
         self._supervisor.start(self._encoder, self._thread_setting(self._encoder.graphs))
         try:
             if self.voices["default"] is None and not self._config.random_weights:
-                self.voices["default"] = await self._make_default_voice()
+                self.voices["default"] = await record_default(self)
             for name in self._config.warmups:
                 await WARMUPS[name](self)
         except SpeechError as error:
             await self.stop()
             raise StartupError(f"warm-up failed: {error.message}") from error
+        self._supervisor.watch(self._config.hang_timeout_s)  # only now, as a warm-up may compile for minutes
 
     async def stop(self) -> None:
         self._end_all("the server is stopping")
@@ -149,17 +149,6 @@ class Pipeline:
             return self.family.max_frames(request.text)
         seconds = len(request.text) / RANDOM_CHARS_PER_SECOND
         return self._config.random_frames or max(1, round(seconds * self.family.frames_per_second))
-
-    async def _make_default_voice(self) -> Reference | None:
-        try:
-            ending = await self.speak(SegmentRequest(text=DEFAULT_VOICE_TEXT)).finish()
-            if ending.reason == "stop":
-                return Reference(DEFAULT_VOICE_TEXT, ending.frames)
-        except SpeechError as error:
-            if error.code == "internal":
-                raise
-        log.warning("The model could not record a default voice, so each turn that uses it gets a speaker of its own")
-        return None
 
     @contextmanager
     def _thread_setting(self, graphs: GraphRunner) -> Iterator[None]:

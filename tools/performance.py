@@ -20,7 +20,7 @@ HIGGS, FISH, VOXCPM = "bosonai/higgs-audio-v3-tts-4b", "fishaudio/s2-pro", "open
 ONE, SIXTEEN, SIXTY_FOUR = "--clients 1 --requests 8", "--clients 16 --requests 96", "--clients 64 --requests 1088"
 BRIEF = ["--clients 1 --requests 2", "--clients 64 --requests 128"]
 # These only keep each server small enough to share the card with the others.
-SHARED, SMALL = "engine.kv_positions=65536", "engine.kv_positions=16384 engine.max_batch=64"
+SHARED, SMALL = "engine.kv_positions=65536", "engine.kv_positions=16384 engine.max_batch=64 limits.turns=64"
 
 # Model, config keys, and the arguments of each `streamtts bench`.
 SERVERS = {

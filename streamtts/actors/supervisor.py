@@ -18,11 +18,10 @@ STOP_TIMEOUT_S = 3.0
 class Supervisor:
     """Lives on the event loop, where it calls `on_failure` with the cause when an actor dies or hangs."""
 
-    def __init__(self, hang_timeout_s: float, on_failure: Callable[[str], None]) -> None:
-        self._hang_timeout_s = hang_timeout_s
+    def __init__(self, on_failure: Callable[[str], None]) -> None:
         self._failures = LoopMailbox(on_failure)
         self._threads: dict[Actor, threading.Thread] = {}
-        self._watchdog = asyncio.create_task(self._watch())
+        self._watchdog: asyncio.Task[None] | None = None
 
     def start(self, actor: Actor, setting: AbstractContextManager[object]) -> None:
         """`setting` is entered on the actor's thread, for whatever is set per thread."""
@@ -39,17 +38,22 @@ class Supervisor:
         self._threads[actor] = threading.Thread(target=run, name=actor.name, daemon=True)
         self._threads[actor].start()
 
+    def watch(self, hang_timeout_s: float) -> None:
+        """From now on, an actor that is busy with one batch for this long counts as hung."""
+        self._watchdog = asyncio.create_task(self._watch(hang_timeout_s))
+
     async def stop(self) -> None:
-        self._watchdog.cancel()
+        if self._watchdog:
+            self._watchdog.cancel()
         for actor in self._threads:
             actor.inbox.put(None)
         await asyncio.gather(*(asyncio.to_thread(thread.join, STOP_TIMEOUT_S) for thread in self._threads.values()))
 
-    async def _watch(self) -> None:
+    async def _watch(self, hang_timeout_s: float) -> None:
         while True:
-            await asyncio.sleep(self._hang_timeout_s / 4)
+            await asyncio.sleep(hang_timeout_s / 4)
             for actor in self._threads:
                 since_s = actor.working_since_s
-                if since_s is not None and time.monotonic() - since_s > self._hang_timeout_s:
-                    self._failures.put(f"the {actor.name} hung for over {self._hang_timeout_s:g} s")
+                if since_s is not None and time.monotonic() - since_s > hang_timeout_s:
+                    self._failures.put(f"the {actor.name} hung for over {hang_timeout_s:g} s")
                     return

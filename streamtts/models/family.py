@@ -77,6 +77,8 @@ class Family(ABC):
     extra_files: ClassVar[tuple[str, ...]] = ()
     # Methods that take and give tensors only, to compile at `compile_level: partial`.
     compile_targets: ClassVar[tuple[str, ...]] = ()
+    # Whether the default voice, which the model records at start-up, is given with what it says.
+    default_has_transcript: ClassVar[bool] = True
 
     info: ModelInfo
     # Logged at load: any limit that the weights' licence sets.

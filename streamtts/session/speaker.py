@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from streamtts.pipeline import Pipeline
 
 SILENCE_PEAK = 0.003  # -50 dBFS
+# A turn with no voice adopts its own segments up to this length, as an opening "Sure!" is too little to clone.
+ADOPTED_S = 5
 
 
 class Speaker:
@@ -34,6 +36,7 @@ class Speaker:
         self.segments = 0
         self.engine_seconds = 0.0
         self._pipeline = pipeline
+        self._adopted: list[Reference] = []
         self._start = start
         self._emit = emit
         self._sampling = Sampling(
@@ -87,9 +90,15 @@ class Speaker:
         self.engine_seconds += segment.ending.engine_seconds
         if segment.ending.reason == "length":
             self.reason = "length"
-        elif self.reference is None:
+        elif self.reference is None or self._adopted:
             # Only a segment that ended by itself says its whole text and nothing else, as a reference must.
-            self.reference = Reference(text, segment.ending.frames)
+            self._adopt(Reference(text, segment.ending.frames))
+
+    def _adopt(self, segment: Reference) -> None:
+        parts = [*self._adopted, segment]
+        self.reference = Reference(" ".join(x.text for x in parts), np.concatenate([x.frames for x in parts]))
+        is_short = len(self.reference.frames) < ADOPTED_S * self._pipeline.family.frames_per_second
+        self._adopted = parts if is_short else []
 
     def _emit_audio(self, audio: bytes) -> None:
         if audio:

@@ -28,7 +28,8 @@ class Caller(Actor):
 async def running():
     results, failures, actor = asyncio.Queue(), asyncio.Queue(), Caller()
     actor.outbox = LoopMailbox(results.put_nowait)
-    supervisor = Supervisor(0.5, failures.put_nowait)
+    supervisor = Supervisor(failures.put_nowait)
+    supervisor.watch(0.5)
     supervisor.start(actor, nullcontext())
     yield actor, results, failures
     await supervisor.stop()

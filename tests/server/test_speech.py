@@ -78,17 +78,19 @@ async def test_a_voice_is_pinned_when_its_turn_starts(nano, monkeypatch):
     assert [request.reference is slow for request in requests] == [True, True]
 
 
-async def test_a_voice_with_no_reference_adopts_its_first_segment(nano, monkeypatch):
+async def test_a_voice_with_no_reference_adopts_its_first_five_seconds(nano, monkeypatch):
     monkeypatch.setitem(nano.pipeline.voices, "default", None)
     requests = record_requests(nano, monkeypatch)
     async with connect(nano) as wire:
         opening = await wire.speak("Good morning.")
-        await wire.speak("Good morning. Come in. Sit down.")
-    _, first, second, third = requests
+        await wire.speak(f"Good morning. {SENTENCE * 3} Come in. Sit down.")
+    _, first, second, third, *_, fifth, sixth = requests
     assert first.reference is None
-    assert second.reference is third.reference
     assert second.reference.text == first.text
     assert len(second.reference.frames) * 1024 == len(opening.samples)
+    assert third.reference.text == f"{first.text} {second.text}"
+    assert fifth.reference is sixth.reference
+    assert 5 <= len(sixth.reference.frames) * 1024 / 22050 < 8
 
 
 def never_stop(server, monkeypatch):

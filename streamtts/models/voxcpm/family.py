@@ -34,6 +34,8 @@ class VoxCPM(Family):
     full_config = FULL_CONFIG
     extra_files = (VAE_FILE,)
     compile_targets = ("euler_step",)
+    # Speech that carries on from an English clip would keep its accent in every other language.
+    default_has_transcript = False
     euler_step = staticmethod(euler_step)
     frame_dtype = torch.float32
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import math
 from dataclasses import replace
@@ -27,6 +28,17 @@ def test_full_size_names_and_shapes_are_the_released_models(full_size):
     unused = {"weight_v": (64, 2048, 3), "weight_g": (64, 1, 1), "bias": (64,)}
     vae = vae | {f"encoder.fc_logvar.{name}": unused[name] for name in unused} | {"decoder.sr_bin_boundaries": (3,)}
     assert [cases.digest(model), cases.digest(vae)] == RECORDED["full_size_digests"].tolist()
+
+    def fingerprint(shapes, dtype):
+        lines = (
+            f"{name}\t{'I32' if 'boundaries' in name else dtype}\t{','.join(map(str, shapes[name]))}"
+            for name in sorted(shapes)
+        )
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+    # Of the released files, as kadirnar/voicehub publishes them.
+    assert fingerprint(model, "BF16") == "15bc490a125ea08b0f8412d728bfd19ad2bbce753cda5dc9e7bc2ff667dce7c7"
+    assert fingerprint(vae, "F32") == "64c34273a67acc37eac2bbda68f2f98126c780774a7075b9f67326bd2b387bb9"
 
     def parameters(shapes, prefix=""):
         return sum(math.prod(shape) for name, shape in shapes.items() if name.startswith(prefix))
