@@ -2,6 +2,7 @@
 
 import argparse
 
+from streamtts import __version__
 from streamtts.bench import command as bench
 from streamtts.commands import say, serve, voices
 from streamtts.speech import SpeechError, StartupError
@@ -12,6 +13,7 @@ COMMANDS = (serve, say, voices, bench)
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="streamtts", description="A self-hosted, real-time text-to-speech server.")
+    parser.add_argument("--version", action="version", version=f"streamtts {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS:
         command.add_parser(subparsers)

@@ -14,9 +14,11 @@ from streamtts.options import Count, PipelineConfig, Positive, Section
 from streamtts.speech import StartupError
 from streamtts.textfile import read_text
 
+ORIGIN_FORM = 'an origin such as https://app.example, in lower case with no path, or "*"'
+HOSTNAME_FORM = 'a host name with no port, such as tts.example, "*.example" or "*"'
 Name = Annotated[str, Meta(min_length=1)]
-Origin = Annotated[str, Meta(pattern=r"^(\*|null|[a-z][a-z0-9+.-]*://[^/\sA-Z]+)$")]
-Hostname = Annotated[str, Meta(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+)$")]
+Origin = Annotated[str, Meta(pattern=r"^(\*|null|[a-z][a-z0-9+.-]*://[^/\sA-Z]+)$", description=ORIGIN_FORM)]
+Hostname = Annotated[str, Meta(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+)$", description=HOSTNAME_FORM)]
 
 
 class Limits(Section, frozen=True, kw_only=True):
@@ -72,9 +74,9 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     if path is not None:
         try:
             keys = parse_yaml(read_text(path))
-        except OSError as error:
-            raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-        except (ValueError, ConfigError) as error:
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
         keys = {} if keys is None else keys
         if not isinstance(keys, dict):
@@ -144,6 +146,8 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
 
 def _describe(kind: inspect.Type) -> str:
     match kind:
+        case inspect.Metadata(extra_json_schema={"description": str(description)}):
+            return description
         case inspect.UnionType():
             return ", or ".join(map(_describe, kind.types))
         case inspect.LiteralType():
@@ -153,7 +157,7 @@ def _describe(kind: inspect.Type) -> str:
             low = f"from {kind.ge}" if kind.gt is None else f"above {kind.gt}"
             return f"{noun} {low} up to {kind.le}"
         case inspect.StrType():
-            return f"text that matches {kind.pattern}" if kind.pattern else "text"
+            return "text"
         case inspect.VarTupleType():
             return f"a list, each item {_describe(kind.item_type)}"
         case inspect.DictType():

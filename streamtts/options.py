@@ -6,6 +6,9 @@ from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=1, le=1 << 31)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Device = Annotated[
+    str, Meta(pattern=r"^(auto|cpu|(cuda|npu)(:\d+)?)$", description="one of auto, cpu, cuda, cuda:N, npu, npu:N")
+]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
@@ -34,7 +37,7 @@ class VocoderConfig(Section, frozen=True, kw_only=True):
 
 class PipelineConfig(Section, frozen=True, kw_only=True):
     model: str = "nano"
-    device: Annotated[str, Meta(pattern=r"^(auto|cpu|(cuda|npu)(:\d+)?)$")] = "auto"
+    device: Device = "auto"
     backbone: Literal["native", "sglang"] = "native"
     random_weights: bool = False
     # Frames per segment under random weights. None follows the text's length, at a speaker's pace.

@@ -126,7 +126,7 @@ class _Worker:
                 asyncio.timeout(target.timeout_s) as silence,
                 client.speak(
                     prompt.text,
-                    voice=target.voice,
+                    voice="default" if prompt.clip else target.voice,
                     seed=target.seed + request.index,
                     paced=target.paced,
                     reference=Reference(self._clips[prompt.clip], prompt.clip_text) if prompt.clip else None,

@@ -31,7 +31,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     source.add_argument("text", nargs="?")
     source.add_argument("--file", type=Path, help="a text file, or - for standard input")
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="OUT.wav")
+    add("-o", "--output", type=_output, required=True, metavar="OUT.wav", help="or - for standard output")
     add("--voice", default="default")
     add("--speed", type=float, default=1.0, help="from 0.5 to 2")
     add("--sample-rate", type=int, metavar="HZ", help="from 8000 to 48000 (default: the model's)")
@@ -51,6 +51,10 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("with --url the server decides the model and its config; leave those flags out")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the partial file is removed.
     asyncio.run(_say_remotely(args, text, options) if args.url else _say_locally(args, text, start))
+
+
+def _output(name: str) -> Path:
+    return Path("/dev/stdout" if name == "-" else name)
 
 
 def _read(args: argparse.Namespace) -> str:

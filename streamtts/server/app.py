@@ -12,8 +12,9 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
+from starlette.websockets import WebSocket
 
 from streamtts.config import Config
 from streamtts.pipeline import Pipeline
@@ -21,7 +22,7 @@ from streamtts.server import cartesia, native, openai, voices
 from streamtts.server.access import Access
 from streamtts.server.connection import Connection
 from streamtts.server.metrics import Metrics
-from streamtts.server.responses import error_response
+from streamtts.server.responses import error_response, refuse
 from streamtts.server.uploads import UploadLimits
 from streamtts.session.service import Service, running
 from streamtts.speech import SpeechError
@@ -65,6 +66,7 @@ def create_app(config: Config, pipeline: Pipeline | None = None) -> Starlette:
         Route("/ready", _ready),
         Route("/metrics", _metrics),
         Route("/v1/models", _models),
+        WebSocketRoute("/{path:path}", _no_socket),
         Mount("/web", StaticFiles(directory=WEB)),
     ]
     handlers = dict.fromkeys((SpeechError, HTTPException, ClientDisconnect), _error)
@@ -86,6 +88,12 @@ async def _error(request: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     return error_response(SpeechError("invalid_request", "the client left before the end of its request"))
+
+
+async def _no_socket(websocket: WebSocket) -> None:
+    """Starlette's own answer is 403, which reads as a wrong key."""
+    error = SpeechError("not_found", "no websocket has this path; they are at /v1/tts and /tts/websocket")
+    await refuse(error, websocket.scope, websocket.receive, websocket.send)
 
 
 async def _page(request: Request) -> Response:

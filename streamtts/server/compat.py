@@ -7,7 +7,9 @@ import msgspec
 import numpy as np
 
 from streamtts.audio.encodings import encode
+from streamtts.server.mending import mend
 from streamtts.session.service import Service
+from streamtts.session.spelling import check_script
 from streamtts.session.turn import Turn
 from streamtts.speech import SpeechError
 from streamtts_client.messages import Reference, Seed, Start, Started, Temperature, TopK, TopP
@@ -20,6 +22,11 @@ class VoiceId(msgspec.Struct):
     id: str
 
 
+class _Reference(msgspec.Struct):
+    audio: bytes
+    text: str | None = None
+
+
 class VendorRequest(msgspec.Struct, kw_only=True):
     """The voice, and our own options. Clients send much that is no use here: unknown and null fields are ignored."""
 
@@ -28,7 +35,7 @@ class VendorRequest(msgspec.Struct, kw_only=True):
     temperature: Temperature | None = None
     top_k: TopK | None = None
     top_p: TopP | None = None
-    reference: Reference | None = None
+    reference: _Reference | None = None
 
     def start(self, **options: Any) -> Start:
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
@@ -39,17 +46,19 @@ class VendorRequest(msgspec.Struct, kw_only=True):
             temperature=self.temperature,
             top_k=self.top_k,
             top_p=self.top_p,
-            reference=self.reference,
+            reference=Reference(self.reference.audio, self.reference.text or "") if self.reference else None,
             **options,
         )
 
 
-def parse(data: str | bytes, kind: type[T]) -> T:
+def parse(data: str | bytes, kind: type[T], *, mended: bool = False) -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         raise SpeechError("invalid_request", str(error)[:200]) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        if not mended and (valid := mend(data)):
+            return parse(valid, kind, mended=True)
         raise SpeechError("invalid_request", "the request is not valid JSON in UTF-8") from None
 
 
@@ -63,6 +72,8 @@ def speak(service: Service, start: Start, protocol: str, field: str, text: str) 
     """Opens a turn whose whole text is known."""
     if not text or text.isspace():
         raise SpeechError("invalid_request", f"`{field}` is blank")
+    if service.pipeline.info.letters_only and len(text) <= service.config.limits.text_chars:
+        check_script(text)  # once the reply has begun, a refusal could only break its body
     turn = service.open(start, protocol, words=False)
     turn.push(text)
     turn.end()

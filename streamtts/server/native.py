@@ -1,20 +1,16 @@
 """The `/v1/tts` websocket."""
 
-import json
-
 import msgspec
 from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from streamtts.server.connection import Connection, Frame
+from streamtts.server.mending import mend
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts.speech import SpeechError
 from streamtts_client import messages
 from streamtts_client.messages import AUDIO_HEADER, Cancel, End, Error, Flush, Ready, Rejected, Start, Text
-
-# Parsing a longer frame twice would hold up other clients.
-MAX_MENDED_CHARS = 1 << 16
 
 
 class _Envelope(msgspec.Struct):
@@ -53,10 +49,10 @@ def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> No
     try:
         message = _decode(frame)
     except (msgspec.DecodeError, RecursionError) as error:
-        if not mended and not isinstance(error, msgspec.ValidationError) and (valid := _mend(frame)):
+        if not mended and not isinstance(error, msgspec.ValidationError) and (valid := mend(frame)):
             _handle(connection, valid, mended=True)
         else:
-            connection.send(_json(_refusal(connection, frame, str(error)[:200])))
+            connection.send(_json(_refusal(connection, frame, _cause(error))))
         return
     if isinstance(message, Start):
         _start(connection, message)
@@ -72,19 +68,10 @@ def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> No
                 turn.cancel()
 
 
-def _mend(frame: str) -> str | None:
-    """Makes valid JSON of what common encoders write and msgspec will not read.
-
-    Half an emoji, left where a token ended, is dropped so that the token's words are kept. NaN and the infinities
-    become a number beyond every range, to be refused by their field's name.
-    """
-    if len(frame) > MAX_MENDED_CHARS:
-        return None
-    try:
-        fields = json.loads(frame, parse_constant=lambda _: 1e308)
-        return json.dumps(fields, ensure_ascii=False).encode(errors="ignore").decode()
-    except (ValueError, RecursionError):
-        return None
+def _cause(error: Exception) -> str:
+    if str(error).endswith("`$.encoding`"):
+        return f"`encoding` must be one of {', '.join(messages.SAMPLE_BYTES)}"
+    return str(error)[:200]
 
 
 def _refusal(connection: Connection, frame: str, cause: str) -> Error | Rejected:
@@ -102,6 +89,10 @@ def _refusal(connection: Connection, frame: str, cause: str) -> Error | Rejected
 def _start(connection: Connection, start: Start) -> None:
     if start.id in connection.turns:
         connection.send(_json(Rejected("duplicate_id", "a turn with this id is still open", start.id)))
+        return
+    if start.reference and start.voice != "default":
+        connection.report_refusal("invalid_request")
+        connection.send(_json(Error(start.id, "invalid_request", "give `voice` or `reference`, not both")))
         return
     header = AUDIO_HEADER.pack(start.id)
 

@@ -25,6 +25,8 @@ class Voices(HTTPEndpoint):
         service.check_running()
         try:
             async with request.form(max_files=1, max_fields=16) as form:
+                if not set(form) <= {"name", "audio", "text"}:
+                    raise SpeechError("invalid_request", "the form has a field other than `name`, `audio` and `text`")
                 name, text, upload = _field(form, "name"), _field(form, "text"), form.get("audio")
                 if not isinstance(upload, UploadFile):
                     raise SpeechError("invalid_request", "`audio` must be a file in a multipart form")

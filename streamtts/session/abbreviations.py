@@ -19,7 +19,7 @@ TRAILING = {
 }  # fmt: skip
 # These are abbreviations only before a number: "No. 5", but "No. Not today."
 NUMBERED = {
-    "No": "number", "no": "number", "Fig": "figure", "fig": "figure", "Vol": "volume", "vol": "volume",
+    "No": "number", "Fig": "figure", "fig": "figure", "Vol": "volume", "vol": "volume",
     "Ch": "chapter", "Sec": "section", "ext": "extension", "Ext": "extension", "p": "page", "pp": "pages",
 }  # fmt: skip
 MONTHS = {

@@ -41,7 +41,7 @@ def ends_sentence(token: Token, following: Token | None, *, opens_line: bool) ->
 
 def starts_line(token: Token) -> bool:
     """A line that starts in lower case is taken for the rest of a wrapped one."""
-    return token.gap == "\n" and not token.text[0].islower()
+    return token.after_blank_line or (token.gap == "\n" and not token.text[0].islower())
 
 
 def has_stop(text: str) -> bool:

@@ -30,6 +30,7 @@ class Token(Struct, frozen=True):
     text: str
     gap: str
     is_tag: bool = False
+    after_blank_line: bool = False
 
 
 class Lexer:
@@ -40,6 +41,7 @@ class Lexer:
         self._text = ""
         self._at = 0
         self._gap = "\n"
+        self._breaks = ""  # the gap's first line breaks
 
     def push(self, text: str) -> None:
         if text:
@@ -72,8 +74,8 @@ class Lexer:
                         return None
                     end, is_tag = (tag.end(), True) if at == start else (at, False)
                     break
-        token = Token(text[start:end], self._gap, is_tag)
-        self._at, self._gap = end, ""
+        token = Token(text[start:end], self._gap, is_tag, len(self._breaks.replace("\r\n", "\n")) > 1)
+        self._at, self._gap, self._breaks = end, "", ""
         return token
 
     def pass_flush(self) -> bool:
@@ -93,5 +95,6 @@ class Lexer:
             end = _SPACE.match(self._text, self._at).end()
             if end == self._at:
                 return
-            self._gap = "\n" if self._gap == "\n" or _LINE_BREAK.search(self._text, self._at, end) else " "
+            self._breaks = (self._breaks + "".join(_LINE_BREAK.findall(self._text, self._at, end)))[:3]
+            self._gap = "\n" if self._gap == "\n" or self._breaks else " "
             self._at = end

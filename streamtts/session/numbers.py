@@ -37,8 +37,10 @@ _START = r"(?<!\d|\d[.,])"
 _CURRENCY = f"[{''.join(_CURRENCIES)}]"
 _SCALE = "(?:thousand|million|billion|trillion)"
 _UNIT = "|".join(re.escape(unit) for unit in sorted(_UNITS, key=len, reverse=True))
+_MEASURE = rf"(?<unit>{_UNIT})(?![\w'\-]|\.\w)"
 _MONTH = f"(?:{'|'.join(MONTHS)})"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_BEFORE_SECONDS = "(?i:about|after|around|every|for|in|takes?|took|under|waits?|waited|within)"
 _MERIDIEM = r"[AaPp]\.?[Mm]\b"
 
 
@@ -126,9 +128,12 @@ NUMBERS = Rules(
         (r"\(\d{3}\)(?=\s?\d{3}[\-\s]\d{4}\b)", lambda match: _grouped_digits(match) + ","),
         (r"(?<=(?<!\d\s?)\+)\d{1,3}(?=(?:\s\d{2,5}){2})|(?<=(?<!\d\s?)\+\d{1,3}(?:\s\d{2,5}){0,4}\s)\d{2,5}\b"
          r"(?:(?<=\d\s\d+\s\d+)|(?=\s\d\d))", _grouped_digits),
-        (r"(?<![\d\-.])(?:(?:\d{1,4}-){2,5}\d{3,4}|\d{3}\.\d{3}\.\d{4}|\d{3}-(?!\d\d00)\d{4})(?!\d)", _grouped_digits),
+        (r"(?<![\d\-.])(?:(?:\d{1,4}-){2,5}\d{3,4}|\d{3}\.\d{3}\.\d{4}|\d{3}-(?!\d\d00)\d{4})"
+         rf"(?!\d|\s?{_MEASURE})", _grouped_digits),
         (r"\b911\b(?<=(?i:call|dial)\s911)", _grouped_digits),
-        (rf"(?<=[\d%]|\d\s?{_MERIDIEM})[\-–](?={_CURRENCY}?\d)(?<!\d-[\d.]{{1,9}}-)(?![\d.]{{1,9}}-\d)", say("to")),
+        (rf"({_CURRENCY})(\d[\d,]*+[\-–])(?=\d)", r"\2\1"),  # "$5-10" is five to ten dollars
+        (rf"(?<=[\d%]|\d[kKMB]|\d\s?{_MERIDIEM})[\-–](?={_CURRENCY}?\d)(?<!\d-[\d.]{{1,9}}-)(?![\d.]{{1,9}}-\d)",
+         say("to")),
         (r"(?<=\d )–(?= \d)", "to"),
         (rf"(?<![\w.,\-])-(?={_CURRENCY}?\.?\d)|(?<=\d )-(?= \d++ =)", say("minus")),
         (rf"(?<![\d:])(?<hour>2[0-4]|[01]?\d):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d))?(?!\d)"
@@ -138,8 +143,9 @@ NUMBERS = Rules(
         (rf"(?<sign>{_CURRENCY})(?<amount>{_NUMBER}) ({_SCALE})\b",
          lambda match: f"{say(_number(match['amount']))} {match[3]}{say(_CURRENCIES[match['sign']][1])}"),
         (rf"(?<sign>{_CURRENCY})(?<amount>{_NUMBER})(?:(?<scale>[kKmMbBT]|bn|{_SCALE})\b)?", _money),
-        (r"(?<![\w,.])'?([12]\d\d0|[2-9]0)'?s\b", _decade),
-        (rf"(?<=(?:(?<one>{_START}1)|\d)\s?)(?<unit>{_UNIT})(?![\w'\-]|\.\w)", _unit),
+        (rf"(?<![\w,.])(?!(?<=\b{_BEFORE_SECONDS}\s)[2-69]0s)'?([12]\d\d0|[2-9]0)'?s\b", _decade),
+        (rf"{_START}\b([12])(\d{{3}})(?= {_MEASURE})", r"\1,\2"),  # so that "1250 mg" is no year
+        (rf"(?<=(?:(?<one>{_START}1)|\d)\s?){_MEASURE}", _unit),
         (r"(?<=\d)x\b|(?<=\d)x(?=\d)|(?<=\d )x(?= \d)", say("times")),
         (rf"{_START}(\d{{1,3}}(?:,\d{{3}}){{1,3}}|\d{{1,12}})(?i:st|nd|rd|th)\b",
          lambda match: say(_words(match[1].replace(",", ""), "ordinal"))),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import traceback
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -26,7 +27,7 @@ class Service:
         self.pipeline = pipeline
         self.voices = VoiceLibrary(
             pipeline,
-            Path(config.voice_dir).expanduser(),
+            Path(os.path.expanduser(config.voice_dir)),
             config.voice_aliases,
             max_voices=limits.voices,
             max_reference_s=limits.reference_s,
@@ -51,7 +52,6 @@ class Service:
         except SpeechError as error:
             self.on_report(Report(protocol=protocol, outcome=error.code))
             raise
-        text_wait_s = self.config.timeouts.text_wait_s if text_wait_s is None else text_wait_s
         turn = Turn(self, start, protocol, text_wait_s=text_wait_s, words=words)
         self.turns.add(turn)
         return turn

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from streamtts.session.abbreviations import LEADING, MONTHS, NUMBERED, SENTENCE_STARTER, TRAILING, UNITS, any_of
+from streamtts.session.cleanup import LINK_TARGET
 from streamtts.session.numbers import NUMBERS, say
 from streamtts.session.patterns import Match, Pattern, Rules
 from streamtts.speech import SpeechError
@@ -122,6 +123,10 @@ _LETTERS_AND_SYMBOLS = Rules(
 _PLAIN = Pattern(r"(?:(?:[A-Za-z][a-z]++(?:['\-][a-z]++)?|[aI])[,;:!?]?(?:[ \n]|\.?$)|[ \n])*+")
 _SHORT_FORM = Pattern(rf"\b{any_of(*LEADING, *TRAILING)}\b")
 _UNREADABLE = Pattern(r"[^A-Za-z\s',.;:!?\-]")
+_OTHER_SCRIPT = Pattern(
+    rf"(?V1){LINK_TARGET}(*SKIP)(*FAIL)|[\p{{L}}--\p{{Latin}}\p{{Greek}}\p{{Common}}]|\p{{Greek}}{{2}}"
+)
+_ENGLISH_ONLY = "this model reads English only, and the text has letters of another script"
 _MARKS = Pattern(r"\s*+([,.;:!?])[\s,.;:!?]*+")
 
 
@@ -136,10 +141,14 @@ def spell(text: str) -> str:
         text = NUMBERS.apply(text)
     text = _LETTERS_AND_SYMBOLS.apply(text)
     if _UNREADABLE.search(text):
-        raise SpeechError(
-            "unsupported_text", "this model reads English only, and the text has letters of another script"
-        )
+        raise SpeechError("unsupported_text", _ENGLISH_ONLY)
     return text
+
+
+def check_script(text: str) -> None:
+    """Raises now for most of what `spell` would refuse later, and is quick on a text of any length."""
+    if not text.isascii() and _OTHER_SCRIPT.search(text):
+        raise SpeechError("unsupported_text", _ENGLISH_ONLY)
 
 
 def punctuate(text: str) -> str:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Bounds what a client that never reads can pile up without any audio, by flushing for instance.
 MAX_UNSENT_EVENTS = 1024
+# Giving up on a boundary may cut a word or a number in two, so it waits until the listener has only this much left.
+CUT_LEAD_S = 1.0
 
 
 class Report(Struct, kw_only=True):
@@ -41,7 +43,9 @@ class Turn:
     Read it with `async for`, or with `on_event` and `take`. A reader that leaves before the ending must `close` it.
     """
 
-    def __init__(self, service: "Service", start: Start, protocol: str, *, text_wait_s: float, words: bool) -> None:
+    def __init__(
+        self, service: "Service", start: Start, protocol: str, *, text_wait_s: float | None, words: bool
+    ) -> None:
         config, info = service.config, service.pipeline.info
         seed = secrets.randbelow(PICKED_SEED_LIMIT) if start.seed is None else start.seed
         self.started = Started(start.id, start.sample_rate or info.sample_rate, start.encoding, seed)
@@ -52,7 +56,8 @@ class Turn:
         self._timeouts = config.timeouts
         self._protocol = protocol
         self._paced = start.paced
-        self._text_wait_s = text_wait_s
+        self._text_wait_s = config.timeouts.text_wait_s if text_wait_s is None else text_wait_s
+        self._cut_lead_s = CUT_LEAD_S if text_wait_s is None else math.inf  # a client's own wait is kept exactly
         self._script = Script(info)
         self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[start.encoding])
         self._speaker = Speaker(
@@ -236,7 +241,8 @@ class Turn:
             return item
         while item is None:
             now_s = monotonic()
-            cut_at_s = self._cut_at_s if self._script.pending else math.inf
+            low_at_s = now_s + self._playout.lead_s(now_s) - self._cut_lead_s
+            cut_at_s = max(self._cut_at_s, low_at_s) if self._script.pending else math.inf
             idle_at_s = max(self._input_at_s, self._playout.dry_at_s) + self._timeouts.turn_idle_s
             if now_s >= cut_at_s:
                 self._script.cut()

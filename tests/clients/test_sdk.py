@@ -82,10 +82,10 @@ async def test_a_key_comes_from_the_caller_or_the_environment(monkeypatch):
                     pass
             with pytest.raises(sdk.AuthenticationError):
                 await sdk.Voices(server.url, api_key=key).list()
-        assert "slow" in await sdk.Voices(server.url, api_key="open sesame").list()
+        assert sdk.Voice("slow", built_in=True) in await sdk.Voices(server.url, api_key="open sesame").list()
         monkeypatch.setenv("STREAMTTS_API_KEY", "open sesame")
         async with sdk.connect(server.url) as tts:
-            assert await tts.voices.list() == tts.info.voices
+            assert await tts.voices.list() == [sdk.Voice(name, built_in=True) for name in tts.info.voices]
 
 
 def test_the_example_speaks_before_its_input_ends(server):

@@ -162,6 +162,21 @@ async def test_cancelling_the_reading_task_cancels_the_turn_and_its_text_source(
         await cancelled.wait()
 
 
+async def test_a_newer_servers_reasons_and_error_codes_end_only_their_own_turn():
+    async def script(peer):
+        await peer.send("error", id=await peer.start(), code="gpu_busy", message="later")
+        await peer.done(await peer.start(), reason="filtered")
+
+    async with scripted(script) as url, sdk.connect(url) as tts:
+        with pytest.raises(sdk.TTSError) as failure:
+            async with tts.speak("Hi.") as turn:
+                await turn.read()
+        assert (failure.type, failure.value.code) == (sdk.TTSError, "gpu_busy")
+        async with tts.speak("Half an emoji \ud83d") as turn:
+            await turn.read()
+    assert turn.done.reason == "filtered"
+
+
 async def test_unknown_types_and_fields_are_ignored_but_a_malformed_message_is_an_error():
     async def script(peer):
         id = await peer.start()

@@ -28,6 +28,16 @@ def test_a_file_as_people_save_it_is_spoken_in_process_with_true_sizes(tmp_path)
         assert packed_word_error([text], [np.frombuffer(file.readframes(-1), "<i2")], file.getframerate()) < 0.2
 
 
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_standard_output_is_written_to_even_when_it_is_a_file(server, tmp_path, name):
+    with (tmp_path / "log").open("ab+") as log:
+        log.write(b"earlier "), log.flush()
+        subprocess.run([*SAY, "Yes.", "-o", name, "--url", server.ws_url], stdout=log, cwd=tmp_path, check=True)
+        log.seek(0)
+        assert log.read().startswith(b"earlier RIFF")
+    assert [path.name for path in tmp_path.iterdir()] == ["log"]
+
+
 def test_long_text_through_a_server_shows_progress(server, tmp_path):
     result = say("--file", "-", "-o", tmp_path / "out.wav", "--url", server.ws_url, input="Yes.\n\n" * 2 + "🎉 " * 200)
     assert result.returncode == 0, result.stderr

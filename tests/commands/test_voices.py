@@ -9,7 +9,7 @@ from tests.models.higgs.tiny import write_checkpoint
 from tests.serving import serving
 
 
-def test_a_voice_is_added_listed_and_removed(tmp_path):
+def test_a_voice_is_added_listed_and_deleted(tmp_path):
     write_checkpoint(tmp_path / "model")
     with WavWriter(tmp_path / "clip.wav", 16_000) as wav:
         wav.write((9000 * np.sin(np.arange(32_000) / 9)).astype("<i2").tobytes())
@@ -26,7 +26,7 @@ def test_a_voice_is_added_listed_and_removed(tmp_path):
         assert added.returncode == 0, added.stderr
         assert "warning:" in added.stderr  # The clip ends in mid-sound.
         assert voices("list").stdout.split() == ["default", "desk"]
-        for refused in (voices("add", "text", "clip.txt"), voices("remove", "desk?"), voices("list", key="wrong")):
+        for refused in (voices("add", "text", "clip.txt"), voices("delete", "desk?"), voices("list", key="wrong")):
             assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
-        assert voices("remove", "desk").returncode == 0
+        assert voices("delete", "desk").returncode == 0
         assert voices("list").stdout.split() == ["default"]

@@ -1,6 +1,7 @@
 """The routes that belong to no protocol, the limits on a body, and the app's lifespan."""
 
 import asyncio
+import gc
 import http.client
 import sys
 
@@ -8,13 +9,14 @@ import httpx
 import pytest
 import uvicorn
 
+import streamtts_client
 from streamtts.config import load_config
 from streamtts.engine.warmups import WARMUPS
 from streamtts.server.app import create_app
 from streamtts.server.listener import listen, url
 from tests.models.higgs.tiny import write_checkpoint
 from tests.server.wire import PATIENT, connect
-from tests.serving import Address, serving
+from tests.serving import Address, eventually, serving
 
 
 def test_the_page_and_its_files_are_served_and_nothing_beside_them(nano):
@@ -24,6 +26,31 @@ def test_the_page_and_its_files_are_served_and_nothing_beside_them(nano):
     assert "javascript" in httpx.get(f"{nano.url}/web/client.js").headers["content-type"]
     for path in ("/web/%2e%2e/python/pyproject.toml", "/web/%00", "/web/" + "x" * 5000, "/nowhere"):
         assert httpx.get(nano.url + path).json()["error"]["code"] == "not_found"
+
+
+async def test_a_websocket_at_a_wrong_path_is_not_taken_for_a_wrong_key(nano):
+    for prefix in ("/v1", "/web"):
+        with pytest.raises(streamtts_client.InvalidRequestError, match="/v1/tts"):
+            async with streamtts_client.connect(nano.ws_url + prefix):
+                pass
+
+
+async def test_ended_turns_and_closed_sockets_leave_no_objects_behind(nano):
+    """`make soak` watches the resident size too, over ten times as many."""
+
+    async def client(numbers):
+        for number in numbers:
+            async with connect(nano) as wire:
+                await wire.speak(str(number))
+
+    async def objects_after(numbers):
+        await asyncio.gather(*(client(numbers[first::8]) for first in range(8)))
+        await eventually(lambda: nano.is_idle() and not nano.metric("sockets"))
+        gc.collect()
+        return len(gc.get_objects())
+
+    warm = await objects_after(range(40))
+    assert await objects_after(range(40, 200)) - warm < 160
 
 
 def test_the_model_is_listed_in_openais_shape(nano):

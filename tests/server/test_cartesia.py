@@ -83,6 +83,13 @@ async def test_sentences_sent_with_no_space_between_them_stay_apart(socket, dela
     assert socket.words("a") == ["Oh", "no.", "It", "is.", "Yes."]
 
 
+async def test_an_emoji_cut_in_half_between_two_messages_loses_no_word(socket):
+    for text in ["Do not \ud83d", "\ude00 pay."]:
+        await socket.send("a", text, more=not text.endswith("."), add_timestamps=True)
+    await socket.ending("a")
+    assert socket.words("a") == ["Do", "not", "pay."]
+
+
 async def test_text_with_no_boundary_is_spoken_after_the_clients_delay(socket):
     await socket.send("a", "Hello", more=True, max_buffer_delay_ms=50)
     assert (await socket.until("a", "chunk"))["data"]

@@ -6,6 +6,7 @@ import time
 import pytest
 import websockets
 
+from streamtts.session.playout import Playout
 from tests.server.wire import (
     FIRST_AUDIO_STEPS,
     LONG_TEXT,
@@ -131,6 +132,19 @@ async def test_text_left_waiting_is_spoken_after_a_timeout_and_the_turn_stays_op
             await wire.finish(turn)
     assert " ".join(word["text"] for word in turn.words) == "Your gate is B twelve Hurry."
     assert not turn.of("flushed")
+
+
+async def test_the_timeout_cuts_no_number_in_two_while_the_listener_has_audio_left(monkeypatch):
+    monkeypatch.setattr(Playout, "lead_s", lambda playout, now_s: 600.0)
+    with serving(timeouts=PATIENT | {"text_wait_s": 0.01}) as server:
+        async with connect(server) as wire:
+            turn = await wire.start("Pay $1,", end=False)
+            await wire.until("started", turn)
+            await asyncio.sleep(0.3)
+            await wire.send("text", turn, text="250.")
+            await wire.send("end", turn)
+            await wire.finish(turn)
+    assert [word["text"] for word in turn.words] == ["Pay", "$1,250."]
 
 
 async def test_an_idle_turn_and_then_its_idle_socket_time_out():

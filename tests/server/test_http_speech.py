@@ -157,7 +157,8 @@ def test_a_blank_text_or_bad_value_is_refused_by_name_and_never_reaches_the_mode
 @EVERY_BODY
 def test_a_refusal_that_comes_from_the_turn_is_still_a_4xx(nano, protocol):
     assert refusal(post(nano, protocol(voice="nobody")))[:2] == (400, "unknown_voice")
-    assert refusal(post(nano, protocol(reference={"audio": "AAAA"})))[:2] == (400, "unsupported")
+    assert refusal(post(nano, protocol(reference={"audio": "AAAA", "text": None})))[:2] == (400, "unsupported")
+    assert refusal(post(nano, protocol("Hello there. Привет.")))[:2] == (400, "unsupported_text")
     assert refusal(post(nano, protocol("a" * (nano.service.config.limits.text_chars + 1))))[:2] == (400, "too_long")
 
 

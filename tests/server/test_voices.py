@@ -106,6 +106,11 @@ def test_the_audio_must_be_a_file_and_the_name_must_not(client):
     assert "`name`" in refusal(client.post(ROUTE, files={"name": LOW}))[2]
 
 
+def test_a_misnamed_transcript_is_refused_and_not_dropped(client):
+    form = {"name": "desk", "transcript": "Hello."}
+    assert "`text`" in refusal(client.post(ROUTE, data=form, files={"audio": LOW}))[2]
+
+
 def test_cloning_on_nano_is_unsupported(nano):
     with http(nano) as client:
         assert refusal(upload(client)) == (400, "unsupported", "the model 'nano' cannot clone voices")

@@ -106,6 +106,7 @@ def test_one_sentence_stays_one_segment(sentence):
     [
         ["We close at 5 p.m.", "Then we go home."],
         ["No.", "Not today."],
+        ["The answer is no.", "20 people tried."],
         ["It costs 3.14.", "Pay now!"],
         ['He said "stop."', "Nobody did."],
         ["(It was late.)", "We left."],
@@ -207,6 +208,9 @@ def test_structural_tokens_are_ordinary_text():
         ("Good👍🏽job 👨‍👩‍👧 ❤️‍🔥 🇫🇷 :) today.", "Good job today."),
         ("A\x00 be\xadll\x07 \x1b[31mrang\x1b[0m\ufeff.", "A bell rang."),
         ("A line that was\nwrapped here.", "A line that was wrapped here."),
+        ("# Setup\r\n\r\nnpm is\r\nneeded", "Setup. npm is needed"),
+        ("|Item|Cost|\n|-|:-:|\n|Tea|3|", "Item, Cost. Tea, 3"),
+        ("```hello``` is $$4*n$$", "hello is 4×n"),
         ("می\u200cخواهم", "می\u200cخواهم"),
     ],
 )

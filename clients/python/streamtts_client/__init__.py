@@ -10,7 +10,7 @@ from streamtts_client._errors import (
     TTSError,
 )
 from streamtts_client._turn import Event, Turn
-from streamtts_client._voices import Voices
+from streamtts_client._voices import Voice, Voices
 from streamtts_client._wav import WavWriter
 from streamtts_client.messages import Reference, Word
 
@@ -25,6 +25,7 @@ __all__ = [
     "SynthesisError",
     "TTSError",
     "Turn",
+    "Voice",
     "Voices",
     "WavWriter",
     "Word",

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import socket as sockets
 import typing
 from collections.abc import AsyncIterable, AsyncIterator
 
@@ -19,6 +20,7 @@ from streamtts_client._voices import Voices
 # Small enough that one turn's long text does not hold up another's cancel.
 MAX_TEXT_CHARS = 8192
 ENVELOPE_BYTES = 64
+UNREACHABLE_MS = 30_000
 MAX_BYTES_PER_CHAR = 6  # a control character, escaped
 
 
@@ -46,8 +48,11 @@ async def connect(
                     proxy=None,
                     max_size=None,
                     open_timeout=None,
+                    # A pong waits behind audio, and behind a caller who blocks the loop to play it.
+                    ping_timeout=None,
                 )
                 stack.push_async_callback(socket.close)
+                _time_out_in_the_kernel(socket)
                 ready = msgspec.json.decode(await socket.recv(), type=messages.Ready)
         except websockets.InvalidStatus as error:
             raise from_response(error.response.status_code, error.response.body) from None
@@ -60,6 +65,12 @@ async def connect(
         finally:
             await socket.close()
             await client._reader
+
+
+def _time_out_in_the_kernel(connection: ClientConnection) -> None:
+    """Has a ping that is never acknowledged end the connection sooner than TCP's usual quarter of an hour."""
+    if option := getattr(sockets, "TCP_USER_TIMEOUT", None):
+        connection.transport.get_extra_info("socket").setsockopt(sockets.IPPROTO_TCP, option, UNREACHABLE_MS)
 
 
 class Client:

@@ -35,22 +35,20 @@ class SynthesisError(TTSError):
     """The server took the turn and could not finish it."""
 
 
-_BY_CODE: dict[str, type[TTSError]] = {
-    "unauthorized": AuthenticationError,
-    "forbidden": AuthenticationError,
-    "overloaded": OverloadedError,
-    "too_many_turns": OverloadedError,
-    "shutting_down": OverloadedError,
-    "internal": SynthesisError,
-    "no_audio": SynthesisError,
-    "idle": SynthesisError,
-    "stalled": SynthesisError,
+_CODES = {
+    AuthenticationError: "unauthorized forbidden",
+    OverloadedError: "overloaded too_many_turns shutting_down",
+    SynthesisError: "internal no_audio idle stalled",
+    InvalidRequestError: "invalid_request duplicate_id unsupported unsupported_text unknown_voice bad_reference "
+    "too_long too_large too_many_voices not_found method_not_allowed",
 }
+_BY_CODE = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
 _BY_STATUS = {401: "unauthorized", 403: "forbidden", 429: "overloaded", 503: "overloaded"}
 
 
 def from_code(code: str, message: str) -> TTSError:
-    return _BY_CODE.get(code, InvalidRequestError)(code, message)
+    """Of a code that is newer than this SDK, nothing is known but that it is a failure."""
+    return _BY_CODE.get(code, TTSError)(code, message)
 
 
 def from_response(status: int, body: bytes | bytearray) -> TTSError:

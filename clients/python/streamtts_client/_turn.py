@@ -102,7 +102,8 @@ class Turn:
             raise RuntimeError("the turn's text has ended")
         step = self._client._max_text_chars
         for offset in range(0, len(text), step):
-            await self._send(messages.Text(self._start.id, text[offset : offset + step]))
+            piece = text[offset : offset + step].encode(errors="ignore").decode()  # a token may end in half an emoji
+            await self._send(messages.Text(self._start.id, piece))
 
     async def flush(self) -> None:
         """Has the server speak the text so far without waiting for a boundary. The turn stays open."""

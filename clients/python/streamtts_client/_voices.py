@@ -15,16 +15,17 @@ TIMEOUT_S = 120
 T = TypeVar("T")
 
 
-class _Voice(msgspec.Struct):
+class Voice(msgspec.Struct):
+    """The clip's `seconds`, and any `warnings` on it, come only from `Voices.add`."""
+
     name: str
+    built_in: bool
+    seconds: float | None = None
+    warnings: list[str] = []
 
 
 class _Listing(msgspec.Struct):
-    voices: list[_Voice]
-
-
-class _Added(msgspec.Struct):
-    warnings: list[str] = []
+    voices: list[Voice]
 
 
 class Voices:
@@ -33,8 +34,8 @@ class Voices:
     def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None) -> None:
         self._endpoint = Endpoint(url, api_key)
 
-    async def add(self, name: str, audio: bytes, text: str = "") -> list[str]:
-        """Stores or replaces a voice from an audio file's bytes and their transcript. Returns warnings on the clip."""
+    async def add(self, name: str, audio: bytes, text: str = "") -> Voice:
+        """Stores or replaces a voice from an audio file's bytes and their transcript."""
         boundary = secrets.token_hex(16)
         fields = {'name="name"': name.encode(), 'name="text"': text.encode(), 'name="audio"; filename="clip"': audio}
         body = b"".join(
@@ -43,12 +44,12 @@ class Voices:
         )
         body += f"--{boundary}--\r\n".encode()
         reply = await asyncio.to_thread(self._request, "POST", "", body, f"multipart/form-data; boundary={boundary}")
-        return self._parse(reply, _Added).warnings
+        return self._parse(reply, Voice)
 
-    async def list(self) -> list[str]:
-        """The names of the built-in voices, then the stored ones."""
+    async def list(self) -> list[Voice]:
+        """The built-in voices, then the stored ones."""
         reply = await asyncio.to_thread(self._request, "GET")
-        return [voice.name for voice in self._parse(reply, _Listing).voices]
+        return self._parse(reply, _Listing).voices
 
     async def delete(self, name: str) -> None:
         await asyncio.to_thread(self._request, "DELETE", "/" + quote(name, safe=""))

@@ -24,9 +24,10 @@ class WavWriter:
         self._data_bytes = 0
 
     def __enter__(self) -> Self:
-        # A pipe or a device such as /dev/stdout must be written to, never replaced.
-        special = self._path.exists() and not self._path.is_file()
-        self._stream = self._path.open("wb") if special else None
+        # A pipe or a device must be written to, never replaced. So must standard output, even when it is a file.
+        is_stdout = self._path == Path("/dev/stdout")
+        special = is_stdout or (self._path.exists() and not self._path.is_file())
+        self._stream = open(os.dup(1) if is_stdout else self._path, "wb") if special else None
         folder = Path(tempfile.gettempdir()) if special else self._path.resolve().parent
         self._partial = folder / f".streamtts-{secrets.token_hex(8)}.part"
         try:

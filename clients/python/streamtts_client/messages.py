@@ -5,14 +5,13 @@ Ranges are checked when a message is decoded or converted, not when a struct is 
 """
 
 import struct
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 AUDIO_HEADER = struct.Struct("<I")  # the turn's id
 
 Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
-Reason = Literal["stop", "length", "cancelled"]
 SAMPLE_BYTES: dict[str, int] = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
 
 # Every float has both bounds, which also refuses NaN and the infinities.
@@ -93,7 +92,7 @@ class Ready(_FromServer):
     sample_rate: int
     voices: list[str]
     features: list[str]
-    limits: dict[str, int | float]
+    limits: dict[str, Any]
 
 
 class Started(_FromServer):
@@ -136,7 +135,7 @@ class Done(_FromServer):
     """The turn ended. Nothing follows for its id."""
 
     id: int
-    reason: Reason
+    reason: str  # "stop", "length" or "cancelled"; a newer server may have more
     audio_seconds: float
     engine_seconds: float
 

@@ -5,9 +5,9 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-import streamtts_client
 import torch
 
+import streamtts_client
 from streamtts.accel.plain import Span
 from streamtts.backbones import sglang
 from streamtts.backbones.native import NativeBackbone
