@@ -30,15 +30,20 @@ async def test_whisper_understands_everyday_sentences(nano, record_property, cli
     assert word_error <= 0.06
 
 
+def voicing(samples):
+    """The highest correlation of any loud 46 ms with itself one pitch period on: 0.1 for noise, 0.8 for a vowel."""
+    frames = np.lib.stride_tricks.sliding_window_view(samples.astype(float), 1024)[::256]
+    lags = (np.correlate(frame, frame, "full")[1023:] for frame in frames if frame.std() > 500)
+    return max(lag[22050 // 400 : 22050 // 80].max() / lag[0] for lag in lags)
+
+
 async def test_one_word_turns_are_words_every_time(nano):
     texts = ["No.", "Yes.", "Okay.", "Thanks.", "Sure.", "Hello.", "Stop!", "Why?"] * 6
     turns = await speak_all(nano, texts, 8)
     for turn in turns:
         assert turn.outcome == "stop"
         assert 0.2 < turn.seconds < 1.5
-        # Speech has most of its power in the low harmonics, and noise spreads it evenly.
-        power = np.abs(np.fft.rfft(turn.samples)) ** 2
-        assert power[: len(power) // 5].sum() > 0.5 * power.sum()
+        assert voicing(turn.samples) > 0.5
         assert np.abs(turn.samples).max() > 3000
     assert packed_word_error(texts, [turn.samples for turn in turns], 22050) <= 0.15
 
