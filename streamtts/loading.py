@@ -75,7 +75,8 @@ def build_engine(config: PipelineConfig, family: Family, device: torch.device, s
     runner = Runner(family, backbone, graphs, slots, chunk)
     with graphs.active():
         runner.capture()
-    return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache), runner, config.engine.lookahead)
+    lookahead = device.type != "cpu" if config.engine.lookahead is None else config.engine.lookahead
+    return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache), runner, lookahead)
 
 
 def usable_cores() -> int:

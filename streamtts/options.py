@@ -25,7 +25,8 @@ class EngineConfig(Section, frozen=True, kw_only=True):
     # None takes what memory is left, up to what a full batch can use.
     kv_positions: Count | None = None
     prefix_cache: bool = True
-    lookahead: bool = True
+    # None takes it on an accelerator only: a CPU has nothing to overlap, and would hear each frame a step late.
+    lookahead: bool | None = None
 
 
 class VocoderConfig(Section, frozen=True, kw_only=True):

@@ -71,11 +71,15 @@ class Server(Address):
 
 @contextlib.contextmanager
 def serving(**keys):
-    """Takes config keys, with sections as dicts. Unless told otherwise: nano, no warm-ups, an empty voice store."""
+    """Takes config keys, with sections as dicts. Unless told otherwise: nano, no warm-ups, an empty voice store.
+
+    Lookahead is on, as on a GPU; a `server_process` has the CPU's default.
+    """
     from streamtts.pipeline import Pipeline
     from streamtts.server import runner
 
     with tempfile.TemporaryDirectory() as voice_dir:
+        keys["engine"] = {"lookahead": True} | keys.get("engine", {})
         config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": []} | _plain(keys))
         pipeline = Pipeline(config)
         listener = listen(config)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamtts.accel.plain import Ops, PackedOps
+from streamtts.accel.cpu import CpuOps
+from streamtts.accel.plain import Ops
 from streamtts.speech import StartupError
 
 
@@ -40,9 +41,7 @@ def pick_ops(device: torch.device, kernels: bool) -> Ops:
             from streamtts.accel.fused import FusedOps
 
             return FusedOps()
-    if kernels and device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
-        return PackedOps()
-    return Ops()
+    return CpuOps() if kernels and device.type == "cpu" else Ops()
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -217,17 +217,3 @@ class Ops:
         y = F.conv2d(image, filters, bias, dilation=(1, dilation), groups=x.shape[2] // weight.shape[2])
         y = y[:, :, 0].transpose(1, 2)
         return y if skip is None else y.add_(skip)
-
-
-class PackedOps(Ops):
-    """A CPU step waits for memory, so weights that fit 16 bits are stored so; the arithmetic stays float32."""
-
-    def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
-        if weight.dtype != torch.float32 or (weight.half() - weight).abs().max() > 1e-7:
-            return Matrix(weight, bias)
-        return Matrix(weight, bias, packed=torch.ops.quantized.linear_prepack_fp16(weight.clone(), bias))
-
-    def multiply(self, x: Tensor, matrix: Matrix) -> Tensor:
-        if torch.compiler.is_compiling() or matrix.packed is None:
-            return super().multiply(x, matrix)
-        return torch.ops.quantized.linear_dynamic_fp16.default(x, matrix.packed)

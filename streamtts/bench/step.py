@@ -36,7 +36,8 @@ def main(config: PipelineConfig, batches: Sequence[int], context: int, json_path
     family = load_family(config, device)
     if not 2 <= context <= family.context:
         raise StartupError(f"--context must be from 2 to {family.context} for this model")
-    runner = build_engine(config, family, device, slots, slots * (context + PAGE)).runner
+    engine = build_engine(config, family, device, slots, slots * (context + PAGE))
+    runner = engine.runner
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     with runner.graphs.active():
         bytes_per_s = _bandwidth(runner.graphs)
@@ -49,7 +50,7 @@ def main(config: PipelineConfig, batches: Sequence[int], context: int, json_path
             step_bytes = _weight_bytes(runner, batch) + size * context * position_bytes(family.stacks)
             row = {
                 "batch": size,
-                "step_ms": 1e3 * _step_s(runner, batch, config.engine.lookahead),
+                "step_ms": 1e3 * _step_s(runner, batch, engine.lookahead),
                 "floor_ms": 1e3 * step_bytes / bytes_per_s,
                 "plain_ms": None if config.engine.fp8 else 1e3 * _plain_s(family.stacks, device, size, context),
             }

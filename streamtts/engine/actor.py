@@ -20,7 +20,7 @@ class Engine(Actor[Request | Abort, StepOutput]):
 
     def __init__(self, scheduler: Scheduler, runner: Runner, lookahead: bool) -> None:
         super().__init__()
-        self.scheduler, self.runner, self._lookahead = scheduler, runner, lookahead
+        self.scheduler, self.runner, self.lookahead = scheduler, runner, lookahead
         self.on_step: Callable[[float], None] = lambda seconds: None
         self._flight: Flight | None = None
         self._resolved_at_s = 0.0
@@ -36,7 +36,7 @@ class Engine(Actor[Request | Abort, StepOutput]):
 
     def work(self) -> bool:
         flight = self._launch()
-        if self._lookahead:
+        if self.lookahead:
             flight, self._flight = self._flight, flight
         output = StepOutput(self._opened, [], np.empty(0), [], [], 0.0)
         if flight is not None:

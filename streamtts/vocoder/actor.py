@@ -26,6 +26,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
     def __init__(self, decoder: StreamDecoder, policy: ChunkPolicy, ragged: bool) -> None:
         super().__init__()
         self.decoder, self._policy, self._ragged = decoder, policy, ragged
+        self._on_cpu = decoder.graphs.device.type == "cpu"
         self._streams: dict[int, Stream] = {}
         self._free_slots = list(range(decoder.slots))
         self._deliveries: list[Delivery] = []
@@ -81,6 +82,9 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
             # Where padding is paid for, only streams with about as many frames as the most urgent one join it.
             if batch and not self._ragged and not 0.7 * width <= length <= 1.4 * width:
                 continue
+            # A CPU gains nothing from a batch that outgrows its caches, and every other stream would wait for it.
+            if batch and self._on_cpu and (len(batch) + 1) * width > self._policy.max_frames:
+                break
             if stream.slot is None and self._free_slots:
                 stream.slot = self._free_slots.pop()
             if stream.slot is not None:

@@ -4,7 +4,8 @@ Small chunks are dear, so a stream is decoded only when it must be: for its firs
 to run dry, when a full chunk has gathered, and at its end. Chunks therefore grow with the lead.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamtts.options import VocoderConfig
 
 # How fast the remembered worst step and decode times fade, for each new one.
 FADE = 0.97
+SHORTEST_FIRST_CHUNK_S = 0.02
 
 
 @dataclass(eq=False, slots=True)
@@ -35,22 +37,27 @@ class ChunkPolicy:
         self._frame_s, self._lag_frames = frame_samples / sample_rate, lag_samples / frame_samples
         self._filler_frames = -(-lag_samples // frame_samples)
         self.max_frames = max(1, round(config.max_chunk_s / self._frame_s))
-        self._step_s = self._decode_s = 0.0
+        self._step_s = self._last_step_s = self._decode_s = 0.0
+        self._quickest_decode_s = math.inf
 
     def saw_step(self, seconds: float) -> None:
-        self._step_s = max(seconds, self._step_s * FADE)
+        self._step_s, self._last_step_s = max(seconds, self._step_s * FADE), seconds
 
     def saw_decode(self, seconds: float) -> None:
         self._decode_s = max(seconds, self._decode_s * FADE)
+        self._quickest_decode_s = min(seconds, self._quickest_decode_s / FADE)
 
     def unfed(self, stream: Stream) -> int:
         return len(stream.frames) - stream.fed + (self._filler_frames if stream.ended else 0)
 
-    def due(self, streams: Iterable[Stream], now_s: float) -> list[Stream]:
+    def due(self, streams: Collection[Stream], now_s: float) -> list[Stream]:
         """Most urgent first: a stream about to run dry, then a new one, then the rest."""
         # A chunk must outlast the wait for the next: a step, the decode in progress, and its own.
         turnaround_s = self._step_s + 2 * self._decode_s
         low_at_s = now_s + self._low_lead_s + turnaround_s
+        if len(streams) == 1:  # alone, it waits for nobody else's prefill or full chunk
+            alone_s = max(SHORTEST_FIRST_CHUNK_S, self._last_step_s + 2 * self._quickest_decode_s)
+            turnaround_s = min(turnaround_s, alone_s)
         due = []
         for stream in streams:
             count = len(stream.frames)

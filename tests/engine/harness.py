@@ -20,7 +20,7 @@ def family_of(model="nano"):
 
 class Driver:
     def __init__(self, family, slots=4, positions=None, config=None, **engine_keys):
-        config = config or PipelineConfig(engine=EngineConfig(**engine_keys))
+        config = config or PipelineConfig(engine=EngineConfig(**{"lookahead": True} | engine_keys))
         device = family.stacks[0].rope.device
         self.family = family
         self.engine = build_engine(config, family, device, slots, positions or slots * 768)

@@ -40,7 +40,7 @@ def qwen3(voice):
     with torch.inference_mode():
         x, past, rows, scores = torch.cat([embed(part) for part in parts]), DynamicCache(), [], []
         while len(rows) < 7 or rows[-7][0] != EOC:
-            logits = table @ model(inputs_embeds=x[None], past_key_values=past).last_hidden_state[0, -1]
+            logits = table @ model(inputs_embeds=x[None], cache=past).last_hidden_state[0, -1]
             rows.append(logits.argmax(1).masked_fill(books > len(rows), BOC))
             scores.append(logits.log_softmax(1)[books, rows[-1]])
             x = embed(rows[-1][None])

@@ -25,7 +25,8 @@ TEXT = "the kettle is on."
 
 
 def sglang_driver(family, slots=4, positions=None, **engine_keys):
-    driver = Driver(family, slots, positions, PipelineConfig(backbone="sglang", engine=EngineConfig(**engine_keys)))
+    engine = EngineConfig(**{"lookahead": True} | engine_keys)
+    driver = Driver(family, slots, positions, PipelineConfig(backbone="sglang", engine=engine))
     assert type(driver.engine.runner.backbone).__name__ == "SGLangBackbone"
     return driver
 
