@@ -1,0 +1,42 @@
+"""The server as a Ray Serve application. Routing, scaling and restarts are all Ray's."""
+
+import gc
+import logging
+from typing import Any
+
+from ray import serve
+from starlette.applications import Starlette
+
+from streamtts.config import Config, load_config
+
+
+def build(args: dict[str, Any]) -> serve.Application:
+    """The `import_path` of a Serve config, whose `args` are our config keys. The deployment is named streamtts."""
+    config = load_config(overrides=args)
+
+    @serve.ingress(lambda: _load(config))
+    class Replica:
+        app: Starlette  # Ray makes it and runs its lifespan, so a replica gets no traffic until it is warm
+
+        async def check_health(self) -> None:
+            service = self.app.state.service
+            if service.closing.is_set():  # what turns /ready off
+                raise RuntimeError(service.failure or "the server is shutting down")
+
+    # Ray's default of 5 requests a replica would count sockets, and leave a GPU nearly idle.
+    return serve.deployment(Replica, name="streamtts", max_ongoing_requests=config.limits.sockets).bind()
+
+
+def _load(config: Config) -> Starlette:
+    # Imported only in a replica: `build` runs on any node, and should not wait for torch.
+    from streamtts.pipeline import Pipeline
+    from streamtts.server.app import create_app
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("streamtts").setLevel(logging.INFO)
+    # Loaded here, as Ray would report a failure in the lifespan without its cause.
+    app = create_app(config, Pipeline(config))
+    # A full collection would otherwise walk all of torch, and stall every stream while it does.
+    gc.collect()
+    gc.freeze()
+    return app
