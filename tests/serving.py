@@ -125,9 +125,7 @@ def server_process(*flags, env=None, prelude="", wait=True, **keys):
     with tempfile.TemporaryDirectory() as folder:
         keys = {"port": 0, "voice_dir": f"{folder}/voices", "warmups": []} | _plain(keys)
         settings = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
-        # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
-        program = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        program += f"{prelude}\nfrom streamtts.cli import main\nmain()"
+        program = f"{prelude}\nfrom streamtts.cli import main\nmain()"
         command = [sys.executable, "-c", program, "serve", *settings, *map(str, flags)]
         log_path = Path(folder, "log")
         with log_path.open("w") as log:
