@@ -115,8 +115,9 @@ def test_a_full_pool_makes_requests_wait_and_evicts_idle_voices(case):
         np.testing.assert_array_equal(driver.frames(request), case.native[voice][:8])
 
 
-def hidden_states(backbone, stack):
+def hidden_states(build, family):
     """Of prefill, then a step that mixes decode and prefill, then decode."""
+    backbone, stack = build(family.stacks, family.context, 2, 256), family.stacks[0]
     chance, outputs = torch.Generator().manual_seed(0), []
     for slot in (0, 1):
         backbone.admit(slot, 64, b"", 0)
@@ -128,16 +129,17 @@ def hidden_states(backbone, stack):
     return torch.cat(outputs).float()
 
 
-def compare_hidden_states(family, tolerance):
-    ours, theirs = (build(family.stacks, family.context, 2, 256) for build in (NativeBackbone, sglang.build))
-    expected = hidden_states(ours, family.stacks[0])
-    error = hidden_states(theirs, family.stacks[0]) - expected
-    assert error.norm() / expected.norm() < tolerance
+def distance(got, expected):
+    return (got - expected).norm() / expected.norm()
+
+
+def assert_native_hidden_states(family):
+    assert distance(hidden_states(sglang.build, family), hidden_states(NativeBackbone, family)) < 1e-5
 
 
 def test_hidden_states_are_native_to_rounding(case):
     """Close enough to tell S2-Pro's rounded RoPE table from an exact one, or an input rounded to bfloat16."""
-    compare_hidden_states(case.family, 1e-5)
+    assert_native_hidden_states(case.family)
 
 
 def test_the_attention_that_a_gpu_gets_agrees_in_tritons_interpreter(tmp_path, monkeypatch):
@@ -145,12 +147,15 @@ def test_the_attention_that_a_gpu_gets_agrees_in_tritons_interpreter(tmp_path, m
     from tests.models.higgs.tiny import write_checkpoint
 
     monkeypatch.setitem(ATTENTION, "cpu", ATTENTION["cuda"])
-    compare_hidden_states(family_of(write_checkpoint(tmp_path)), 1e-5)
+    assert_native_hidden_states(family_of(write_checkpoint(tmp_path)))
 
 
-def test_bfloat16_agrees_to_its_precision():
+def test_bfloat16_strays_from_float32_about_as_far_as_native_does():
+    """Rounding alone moves nano's hidden states by 4 to 5%, and each backbone rounds in its own places."""
     family = load_family(PipelineConfig(engine=EngineConfig(dtype="bfloat16")), torch.device("cpu"))
-    compare_hidden_states(family, 0.03)
+    exact = hidden_states(NativeBackbone, family_of())
+    native, theirs = (distance(hidden_states(build, family), exact) for build in (NativeBackbone, sglang.build))
+    assert theirs < 1.5 * native < 0.1
 
 
 def test_the_weights_are_shared_not_copied(case):
@@ -166,7 +171,7 @@ def test_a_forward_pass_that_raises_fails_only_its_own_batch(case, monkeypatch):
     driver = sglang_driver(case.family, slots=1)
     failed, waiting = case.submit(driver), case.submit(driver)
 
-    def fail_once(*args):
+    def fail_once(*args, **kwargs):
         monkeypatch.undo()
         raise torch.OutOfMemoryError
 
