@@ -7,6 +7,7 @@ from functools import partial
 
 import av
 import httpx
+import numpy as np
 import pytest
 import soxr
 from msgspec.structs import replace
@@ -95,7 +96,9 @@ def test_server_sent_events_carry_the_file_and_then_done(nano):
     assert response.headers["content-type"].startswith("text/event-stream")
     *deltas, done = events(response.content)
     assert ({delta["type"] for delta in deltas}, done["type"]) == ({"speech.audio.delta"}, "speech.audio.done")
-    assert b"".join(base64.b64decode(delta["audio"]) for delta in deltas)[44:] == post(nano, openai()).content
+    carried = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)[44:]
+    # Timing decides the vocoder's chunks, whose sizes can change how a sample rounds.
+    np.testing.assert_allclose(np.frombuffer(carried, "<i2"), np.frombuffer(post(nano, openai()).content, "<i2"), 0, 1)
 
 
 @PROTOCOLS
