@@ -16,6 +16,8 @@ from streamtts.options import VocoderConfig
 # How fast the remembered worst step and decode times fade, for each new one.
 FADE = 0.97
 SHORTEST_FIRST_CHUNK_S = 0.02
+# How long a new stream yields to those about to run dry. Under overload there always are some.
+LONGEST_YIELD_S = 2.0
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +28,7 @@ class Stream:
     frames: list[np.ndarray] = field(default_factory=list)
     # Frames given to the codec, with the filler that follows the last real one.
     fed: int = 0
+    yields_until_s: float = math.inf
     slot: int | None = None
     drawn: list[Drawn] = field(default_factory=list)
     ended: Ended | None = None
@@ -69,7 +72,9 @@ class ChunkPolicy:
                         due.append(stream)
                 elif stream.dry_at_s < low_at_s:
                     due.append(stream)
-        return sorted(due, key=lambda stream: stream.dry_at_s or low_at_s)
+        for stream in due:
+            stream.yields_until_s = min(stream.yields_until_s, now_s + LONGEST_YIELD_S)
+        return sorted(due, key=lambda stream: stream.dry_at_s or min(low_at_s, stream.yields_until_s))
 
     def sent(self, stream: Stream, samples: int, now_s: float) -> None:
         stream.dry_at_s = max(stream.dry_at_s or now_s, now_s) + samples / self._sample_rate / stream.speed

@@ -90,3 +90,18 @@ def test_chunks_grow_with_the_lead_and_each_arrives_before_the_last_has_played(s
             stream.fed = step
     assert sizes[0] <= 13
     assert sizes[-1] == policy.max_frames
+
+
+def test_a_new_stream_yields_to_those_running_dry_but_not_for_ever():
+    """On a simulated clock: each decode serves one stream, and four playing streams are more than it can feed."""
+    policy, streams, order = ChunkPolicy(VocoderConfig(), 24000, 960, 0), [Stream(i, 0.01, 1.0) for i in range(4)], []
+    streams.append(Stream(4, None, 1.0))
+    for decode in range(1, 100):
+        for stream in streams:
+            stream.frames += [None] * policy.max_frames
+        chosen = policy.due(streams, decode * 0.25)[0]
+        chosen.fed += policy.max_frames
+        policy.sent(chosen, policy.max_frames * 960, (decode + 1) * 0.25)
+        order.append(chosen.id)
+    assert 4 in order
+    assert 2 <= order.index(4) * 0.25 <= 3
