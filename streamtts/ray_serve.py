@@ -1,13 +1,12 @@
 """The server as a Ray Serve application. Routing, scaling and restarts are all Ray's."""
 
-import gc
-import logging
 from typing import Any
 
 from ray import serve
 from starlette.applications import Starlette
 
 from streamtts.config import Config, load_config
+from streamtts.server.process import freeze_heap, start_logging
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -32,11 +31,8 @@ def _load(config: Config) -> Starlette:
     from streamtts.pipeline import Pipeline
     from streamtts.server.app import create_app
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("streamtts").setLevel(logging.INFO)
+    start_logging(replace_handlers=False)
     # Loaded here, as Ray would report a failure in the lifespan without its cause.
     app = create_app(config, Pipeline(config))
-    # A full collection would otherwise walk all of torch, and stall every stream while it does.
-    gc.collect()
-    gc.freeze()
+    freeze_heap()
     return app

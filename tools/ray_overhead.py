@@ -27,6 +27,7 @@ from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket
 
 import streamtts_client
+from streamtts.bench.figures import percentile
 from streamtts.bench.sentences import SENTENCES
 from streamtts.ray_serve import build
 
@@ -100,7 +101,8 @@ async def compare_first_audio(turns: int) -> None:
         pairs = [(await first_audio_ms(direct, i), await first_audio_ms(proxied, i)) for i in range(turns)]
     columns = {"direct": [a for a, _ in pairs], "Ray": [b for _, b in pairs], "added": [b - a for a, b in pairs]}
     for name, values in columns.items():
-        print(f"first audio, {name}: p50 {statistics.median(values):.1f} ms, p95 {p95(values):.1f} ms", flush=True)
+        p50_ms, p95_ms = statistics.median(values), percentile(values, 95)
+        print(f"first audio, {name}: p50 {p50_ms:.1f} ms, p95 {p95_ms:.1f} ms", flush=True)
 
 
 def frame_source() -> Starlette:
@@ -140,11 +142,7 @@ async def lateness_s(port: int, rate: int, seconds: float) -> float:
 
     links = [await websockets.connect(f"ws://127.0.0.1:{port}", compression=None, proxy=None) for _ in range(SOCKETS)]
     zero_s = time.monotonic() + 1  # one clock for all of a machine's processes
-    return p95([late_s for some in await asyncio.gather(*map(listen, links)) for late_s in some])
-
-
-def p95(values: list[float]) -> float:
-    return sorted(values)[int(0.95 * len(values))]
+    return percentile([late_s for some in await asyncio.gather(*map(listen, links)) for late_s in some], 95)
 
 
 if __name__ == "__main__":

@@ -74,8 +74,8 @@ def summarise(outcomes: Sequence[Outcome], clients: int, rate: float | None, pac
         wall_s=wall_s,
         audio_s=audio_s,
         xrt=audio_s / wall_s if spoken else 0.0,
-        first_audio_p50_ms=_percentile(waits_ms, 50),
-        first_audio_p95_ms=_percentile(waits_ms, 95),
+        first_audio_p50_ms=percentile(waits_ms, 50),
+        first_audio_p95_ms=percentile(waits_ms, 95),
         rtf=statistics.fmean((each.ended_s - each.sent_s) / each.audio_s for each in spoken) if spoken else None,
         gaps=len(gaps_s),
         streams_with_gaps=sum(bool(outcome.gaps_s) for outcome in outcomes),
@@ -85,7 +85,7 @@ def summarise(outcomes: Sequence[Outcome], clients: int, rate: float | None, pac
     )
 
 
-def _percentile(values: list[float], percent: int) -> float | None:
+def percentile(values: list[float], percent: int) -> float | None:
     """By nearest rank, so it is always a value that occurred."""
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1] if values else None
 

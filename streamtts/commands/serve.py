@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import logging
 import os
 import resource
@@ -15,6 +14,7 @@ import uvloop
 from streamtts.commands.flags import add_config_flags, config_from
 from streamtts.config import Config
 from streamtts.server.listener import listen, url
+from streamtts.server.process import freeze_heap, start_logging
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     config = config_from(args)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
-    logging.getLogger("streamtts").setLevel(logging.INFO)
+    start_logging(replace_handlers=True)
     _allow_open_files(2 * config.limits.sockets)
     with listen(config) as listener:
         _serve(config, listener)
@@ -60,9 +59,7 @@ def _serve(config: Config, listener: socket.socket) -> None:
         served.append(service)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-        # A full collection would otherwise walk all of torch, and stall every stream while it does.
-        gc.collect()
-        gc.freeze()
+        freeze_heap()
         log.info("%s is ready on %s, for %d turns at once", config.model, url(listener), service.admission.seats)
 
     uvloop.run(runner.run(config, Pipeline(config), listener, on_ready))
