@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from streamtts.accel.compile import compile_targets
 from streamtts.accel.graphs import GraphRunner
 from streamtts.bench.step import prefill
 from streamtts.engine.scheduler import Batch
 from streamtts.loading import build_engine, load_family
+from streamtts.models.family import Rows
 from streamtts.options import EngineConfig, PipelineConfig
 from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder, doublings
 from tests.gpu.models import MODELS, needs_gpu
@@ -126,3 +128,30 @@ def test_the_tuned_path_agrees_with_the_plain_one(tuned):
     assert max(errors) < 0.05
     assert max(fp8_errors) < 0.3
     assert audio_error < 0.02
+
+
+@pytest.mark.parametrize("name", ["fish", "voxcpm"])
+def test_a_compiled_step_in_a_graph_agrees_with_an_eager_one(name):
+    family, graphs, generator = load(name)[1], GraphRunner(DEVICE, 2), torch.Generator().manual_seed(0)
+
+    def step(hidden, uniform):
+        ones = uniform.new_ones(len(hidden))
+        state = ones.new_zeros(len(hidden), family.state_width).long()
+        made = family.step(hidden, Rows(ones.long(), state, uniform, ones, 30 * ones, 0.8 * ones))
+        return made.draws[1][0] if made.draws else made.frame  # later logits follow draws, which rounding can change
+
+    with graphs.active():
+        inputs = [
+            (
+                torch.randn(rows, family.hidden_width, generator=generator).to(DEVICE, family.text_table.dtype),
+                torch.rand(rows, family.draws, generator=generator).to(DEVICE),
+            )
+            for rows in (4, 1)
+        ]
+        wanted = [step(*pair) for pair in inputs]
+        compile_targets(family, family.compile_targets)
+        for pair, want in zip(inputs, wanted):
+            graphs.capture(step, *pair)
+            assert distance(graphs.run(step, *pair), want) < 0.05
+    assert graphs.replays == 2
+    assert all(getattr(family, target).compiled for target in family.compile_targets)
