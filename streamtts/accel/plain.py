@@ -105,8 +105,7 @@ class Ops:
         return Matrix(weight, bias)
 
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
-        wide = x.float()
-        return (wide * (wide * wide).mean(-1, keepdim=True).add_(norm.eps).rsqrt_()).to(x.dtype) * norm.gain
+        return F.rms_norm(x, x.shape[-1:], eps=norm.eps) * norm.gain
 
     def multiply(self, x: Tensor, matrix: Matrix) -> Tensor:
         if matrix.scale is None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from streamtts.accel.device import pick_device
 from streamtts.accel.graphs import GraphRunner
@@ -29,6 +30,8 @@ from streamtts.options import PipelineConfig
 from streamtts.speech import StartupError
 
 REPEATS = 50
+# The quickest first. The server does without cuDNN's, but the baseline's shapes never change.
+ATTENTIONS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
 
 def main(config: PipelineConfig, batches: Sequence[int], context: int, json_path: Path | None) -> None:
@@ -103,7 +106,7 @@ def _weight_bytes(runner: Runner, batch: scheduler.Batch) -> int:
 def _plain_s(stacks: Sequence[Transformer], device: torch.device, size: int, context: int) -> float:
     """The backbone alone in plain PyTorch, in a graph, over a contiguous cache: no paging, head or sampling."""
     total_s, graphs = 0.0, GraphRunner(device, len(stacks))
-    with graphs.active():
+    with graphs.active(), sdpa_kernel(ATTENTIONS, set_priority=True):
         for stack in stacks:
             forward = _plain_forward(stack, size, context)
             graphs.capture(forward)
@@ -115,7 +118,7 @@ def _plain_forward(tuned: Transformer, size: int, context: int) -> Callable[[], 
     stack, shape, like = copy.copy(tuned), tuned.shape, tuned.norm.gain
     stack.ops, kv_heads = Ops(), shape.kv_heads
     caches = like.new_empty(shape.layers, 2, size, kv_heads, context, shape.head_dim).normal_()
-    x, rope = like.new_empty(size, shape.width).normal_(), stack.rope[context - 1 : context]
+    x, rope = like.new_empty(size, shape.width).normal_(), stack.rope[context - 1 : context].to(like.dtype)
 
     def attention(index: int, qkv: Tensor) -> Tensor:
         qk, norm, (k, v) = qkv[:, :-kv_heads], stack.layers[index].qk_norm, caches[index]
