@@ -1,4 +1,4 @@
-"""The plain operations again, on Triton kernels. Products of several tokens stay with cuBLAS.
+"""The plain operations again, on Triton kernels. Products of many tokens stay with cuBLAS.
 
 Tile sizes were chosen on an H100, by timing whole steps.
 """
@@ -13,6 +13,9 @@ from triton import cdiv, next_power_of_2
 
 from streamtts.accel.kernels import attention, conv, projection, sampling
 from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, Activation, Clock, Matrix, Norm, Ops, Paging
+
+# Past this many tokens, cuBLAS is as quick.
+FEW_TOKENS = 16
 
 
 @cache
@@ -73,6 +76,13 @@ def _project_token(
     _launch(projection.project_token, (cdiv(stored, rows),), *arguments, rows, 1024, num_warps=4)
 
 
+@_opaque("out")
+def _project_few(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None, out: Tensor, add: bool) -> None:
+    (stored, width), (tokens, outputs) = weight.shape, out.shape
+    arguments = (x, weight, bias, scale, out, tokens, outputs, width, stored > outputs, add, FEW_TOKENS)
+    _launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=4)
+
+
 @_opaque("past", "out")
 def _attend_short(qkv: Tensor, rope: Tensor, past: Tensor | None, out: Tensor, kv_heads: int, start: int) -> None:
     rows, length, heads, dim = qkv.shape
@@ -119,10 +129,13 @@ class FusedOps(Ops):
     def project(
         self, x: Tensor, matrix: Matrix, norm: Norm | None = None, gated: bool = False, onto: Tensor | None = None
     ) -> Tensor:
-        if len(x) == 1:
-            out = x.new_empty(1, len(matrix.weight) // (2 if gated else 1)) if onto is None else onto
-            gain, eps = norm or (None, 0.0)
-            _project_token(x.contiguous(), matrix.weight, matrix.bias, matrix.scale, gain, out, eps, onto is not None)
+        if len(x) <= FEW_TOKENS:
+            out = x.new_empty(len(x), len(matrix.weight) // (2 if gated else 1)) if onto is None else onto
+            if len(x) == 1:
+                gain, eps = norm or (None, 0.0)
+                _project_token(x.contiguous(), *matrix[:3], gain, out, eps, onto is not None)
+            else:
+                _project_few(self.normalize(x, norm) if norm else x.contiguous(), *matrix[:3], out, onto is not None)
             return out
         if onto is not None and norm is None and not gated and matrix.scale is None and matrix.bias is None:
             return onto.addmm_(x, matrix.weight.T)

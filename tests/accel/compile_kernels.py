@@ -33,7 +33,7 @@ def launch_everything(model):
         del stack.layers[1:]
     backbone = NativeBackbone(family.stacks, family.context, 64, 64)
     with META:
-        for size in (1, 64):
+        for size in (1, 8, 64):
             ints, settings = torch.empty(size, dtype=torch.int32), torch.empty(3, size)
             inputs = torch.empty(size, family.input_width, dtype=torch.bfloat16)
             hidden = family.forward(inputs, backbone.bind(ints, ints, family.context, ()))

@@ -32,11 +32,11 @@ def assert_near(got, want, limit=1e-2 if DEVICE == "cuda" else 1e-5):
     assert (got.float() - want.float()).norm() / want.float().norm() < limit
 
 
-@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize("tokens", [1, 3, 16, 17])
 @pytest.mark.parametrize("form", ["bias", "norm", "gated", "residual"])
 def test_projection(tokens, form):
-    x, matrix = randn(tokens, 1280), Matrix(randn(22, 1280) / 36, randn(22) if form == "bias" else None)
-    norm = Norm(randn(1280), 1e-6) if form in ("norm", "gated") else None
+    x, matrix = randn(tokens, 1312), Matrix(randn(22, 1312) / 36, randn(22) if form == "bias" else None)
+    norm = Norm(randn(1312), 1e-6) if form in ("norm", "gated") else None
     onto = randn(tokens, 22)
     got, want = (
         ops.project(x, matrix, norm, form == "gated", onto.clone() if form == "residual" else None)
@@ -45,12 +45,12 @@ def test_projection(tokens, form):
     assert_near(got, want)
 
 
-@pytest.mark.parametrize("tokens", [1, 5] if DEVICE == "cuda" else [1])
+@pytest.mark.parametrize("tokens", [1, 5, 17] if DEVICE == "cuda" else [1, 5])
 def test_fp8_projection_stays_near_the_unquantised_one(tokens):
     x, weight = randn(tokens, 1280), randn(32, 1280) / 36
     values, scale = quantize(weight)
     got = fused.project(x, Matrix(values, scale=scale))
-    assert_near(got, plain.project(x, Matrix(values, scale=scale)), 1e-2 if tokens == 1 else 4e-2)
+    assert_near(got, plain.project(x, Matrix(values, scale=scale)), 1e-2 if tokens <= 16 else 4e-2)
     assert_near(got, plain.project(x, Matrix(weight)), 6e-2)
 
 

@@ -59,9 +59,10 @@ async def test_each_family_streams_at_full_size_through_graphs_with_no_host_sync
         assert clip.std() > 1
 
 
-@pytest.mark.parametrize(("path", "turns"), [("tuned", 64), ("fp8", 64), ("tuned", 1), ("fp8", 1)])
+@pytest.mark.parametrize("turns", [1, 16, 64])
+@pytest.mark.parametrize("path", ["tuned", "fp8"])
 async def test_whisper_understands_nano_on_a_gpu(path, turns, tmp_path):
-    """A lone turn takes other kernels than a batch does."""
+    """One turn, a few and many each take their own kernels."""
     texts, file = SENTENCES[: max(turns, 16)], Path(os.getenv("STREAMTTS_TEST_CLIPS", tmp_path), f"{path}-{turns}.npz")
     if torch.cuda.is_available():
         with (

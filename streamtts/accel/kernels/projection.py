@@ -1,4 +1,4 @@
-"""What surrounds a matrix product, and for a single token the product itself."""
+"""What surrounds a matrix product, and for a few tokens the product itself."""
 
 import triton
 import triton.language as tl
@@ -53,6 +53,40 @@ def quantize(
 
 
 @triton.jit
+def _pick_rows(outputs: tl.tensor, GATED: tl.constexpr, ROWS: tl.constexpr) -> tl.tensor:
+    """This program's rows of the weight. Gate and up rows alternate."""
+    picked = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    return tl.minimum(picked // 2, outputs - 1) + picked % 2 * outputs if GATED else tl.minimum(picked, outputs - 1)
+
+
+@triton.jit
+def _finish(
+    y: tl.tensor,
+    picked: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    out: tl.tensor,
+    tokens: tl.tensor,
+    outputs: tl.tensor,
+    GATED: tl.constexpr,
+    ADD: tl.constexpr,
+) -> None:
+    """From the products y [tokens, picked rows] to the output."""
+    if scale is not None:
+        y *= tl.load(scale + picked)[None, :]
+    if bias is not None:
+        y += tl.load(bias + picked).to(tl.float32)[None, :]
+    if GATED:
+        a, b = tl.split(tl.reshape(y, [y.shape[0], y.shape[1] // 2, 2]))
+        y = a * tl.sigmoid(a) * b
+    token, mine = tl.arange(0, y.shape[0])[:, None], tl.program_id(0) * y.shape[1] + tl.arange(0, y.shape[1])[None, :]
+    at, inside = out + token * outputs + mine, (token < tokens) & (mine < outputs)
+    if ADD:
+        y += tl.load(at, inside).to(tl.float32)
+    tl.store(at, y, inside)
+
+
+@triton.jit
 def _weight_tile(rows: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     # Eight columns to a thread in any dtype, as the token has them, so that nothing passes through shared memory.
     pointers = tl.max_contiguous(rows + columns[None, :], [1, 8])
@@ -77,13 +111,7 @@ def project_token(
     OVERLAP: tl.constexpr,
 ) -> None:
     """Norm, product, SwiGLU and residual for one token. Only the weights' bytes matter, so it uses no tensor cores."""
-    if GATED:  # gate and up rows alternate in the tile
-        mine = tl.program_id(0) * (ROWS // 2) + tl.arange(0, ROWS // 2)
-        picked = tl.minimum(tl.program_id(0) * (ROWS // 2) + tl.arange(0, ROWS) // 2, outputs - 1)
-        picked += tl.arange(0, ROWS) % 2 * outputs
-    else:
-        mine = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-        picked = tl.minimum(mine, outputs - 1)
+    picked = _pick_rows(outputs, GATED, ROWS)
     rows, columns = weight + picked[:, None] * WIDTH, tl.arange(0, BLOCK)
     tile = _weight_tile(rows, columns, WIDTH)  # keeps the memory bus busy while the kernels ahead finish
     take_turn(OVERLAP)
@@ -100,13 +128,33 @@ def project_token(
     y = tl.sum(total, 1)
     if gain is not None:
         y *= tl.rsqrt(tl.sum(squares) / WIDTH + eps)
-    if scale is not None:
-        y *= tl.load(scale + picked)
-    if bias is not None:
-        y += tl.load(bias + picked).to(tl.float32)
-    if GATED:
-        a, b = tl.split(tl.reshape(y, [ROWS // 2, 2]))
-        y = a * tl.sigmoid(a) * b
-    if ADD:
-        y += tl.load(out + mine, mine < outputs).to(tl.float32)
-    tl.store(out + mine, y, mine < outputs)
+    _finish(y[None, :], picked, bias, scale, out, 1, outputs, GATED, ADD)
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def project_few(
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    out: tl.tensor,
+    tokens: tl.tensor,
+    outputs: tl.tensor,
+    WIDTH: tl.constexpr,
+    GATED: tl.constexpr,
+    ADD: tl.constexpr,
+    TILE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Product, SwiGLU and residual for up to TILE tokens. Each of four warps sums its own share of the width."""
+    picked = _pick_rows(outputs, GATED, TILE)
+    rows, inputs = weight + picked * WIDTH, x + tl.minimum(tl.arange(0, TILE), tokens - 1) * WIDTH
+    total = tl.zeros([4, TILE, TILE], tl.float32)
+    take_turn(OVERLAP)
+    for start in range(0, WIDTH, 4 * BLOCK):
+        at = start + tl.arange(0, 4)[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
+        values = tl.load(inputs[None, None, :] + at[:, :, None], at[:, :, None] < WIDTH, 0.0)
+        tile = tl.load(rows[None, :, None] + at[:, None, :], at[:, None, :] < WIDTH, 0.0, eviction_policy="evict_first")
+        total = tl.dot(tile.to(values.dtype), values, total, input_precision="ieee")
+    _finish(tl.trans(tl.sum(total, 0)), picked, bias, scale, out, tokens, outputs, GATED, ADD)
