@@ -18,7 +18,7 @@ from streamtts.cli import main as streamtts
 
 HIGGS, FISH, VOXCPM = "bosonai/higgs-audio-v3-tts-4b", "fishaudio/s2-pro", "openbmb/VoxCPM2"
 ONE, SIXTEEN, SIXTY_FOUR = "--clients 1 --requests 8", "--clients 16 --requests 96", "--clients 64 --requests 1088"
-BRIEF = ["--clients 1 --requests 2", "--clients 64 --requests 128"]
+BRIEF = [ONE, "--clients 64 --requests 256"]
 # These only keep each server small enough to share the card with the others.
 SHARED, SMALL = "engine.kv_positions=65536", "engine.kv_positions=16384 engine.max_batch=64 limits.turns=64"
 
@@ -27,7 +27,7 @@ SERVERS = {
     "higgs": (
         HIGGS,
         f"{SHARED} limits.turns=400",
-        [ONE, SIXTEEN, SIXTY_FOUR, "--clients 128", "--clients 256", "--clients 400 --paced --requests 400"],
+        [ONE, SIXTEEN, "--clients 32", SIXTY_FOUR, "--clients 128,256", "--clients 400 --paced --requests 400"],
     ),
     "s2-pro": (FISH, SMALL, [ONE, SIXTEEN, SIXTY_FOUR]),
     "voxcpm2": (VOXCPM, SMALL, [ONE, SIXTEEN, SIXTY_FOUR]),
@@ -35,7 +35,8 @@ SERVERS = {
     "no-graphs": (HIGGS, f"{SMALL} graphs=false", BRIEF),
     "no-lookahead": (HIGGS, f"{SMALL} engine.lookahead=false", BRIEF),
     "no-kernels": (HIGGS, f"{SMALL} kernels=false", BRIEF),
-    "s2-pro-compiled": (FISH, f"{SMALL} compile_level=partial", [ONE, SIXTEEN]),
+    "s2-pro-compiled": (FISH, f"{SMALL} compile_level=partial", [ONE, SIXTY_FOUR]),
+    "voxcpm2-compiled": (VOXCPM, f"{SMALL} compile_level=partial", [ONE, SIXTY_FOUR]),
     "higgs-24gb": (HIGGS, "memory_gb=24", ["--clients 16 --requests 32"]),
     "s2-pro-24gb": (FISH, "memory_gb=24", ["--clients 16 --requests 32"]),
     "voxcpm2-24gb": (VOXCPM, "memory_gb=24", ["--clients 16 --requests 32"]),
@@ -43,9 +44,9 @@ SERVERS = {
 # Model, config keys, and the batch sizes of `streamtts bench step`.
 STEPS = {
     "step-higgs": (HIGGS, "", "1,16,64,256"),
-    "step-higgs-fp8": (HIGGS, "engine.fp8=true", "1,16,64"),
-    "step-s2-pro": (FISH, "", "1,64"),
-    "step-voxcpm2": (VOXCPM, "", "1,64"),
+    "step-higgs-fp8": (HIGGS, "engine.fp8=true", "1,16,64,256"),
+    "step-s2-pro": (FISH, "", "1,16,64"),
+    "step-voxcpm2": (VOXCPM, "", "1,16,64"),
 }
 
 
