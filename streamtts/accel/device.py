@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamtts.accel.cpu import CpuOps
 from streamtts.accel.plain import Ops
 from streamtts.speech import StartupError
 
@@ -41,7 +40,11 @@ def pick_ops(device: torch.device, kernels: bool) -> Ops:
             from streamtts.accel.fused import FusedOps
 
             return FusedOps()
-    return CpuOps() if kernels and device.type == "cpu" else Ops()
+    if kernels and device.type == "cpu":
+        from streamtts.accel.cpu import CpuOps
+
+        return CpuOps()
+    return Ops()
 
 
 def is_out_of_memory(error: Exception) -> bool:

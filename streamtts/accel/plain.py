@@ -1,4 +1,4 @@
-"""Every hot operation in plain PyTorch. These run anywhere, and the Triton kernels are tested against them."""
+"""Every hot operation in plain PyTorch. These run anywhere, and the kernels are tested against them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -174,9 +174,8 @@ class Ops:
         logits, size = logits.float(), logits.shape[-1]
         temperature, top_p = temperature[:, None, None], top_p[:, None, None]
         top_k = torch.where(top_k > 0, top_k, size)[:, None, None]
-        on_host = logits.is_cpu and not torch.compiler.is_compiling()
-        best = logits.topk(min(size, int(top_k.max())) if on_host else size).values
-        kept = torch.arange(best.shape[-1], device=best.device) < top_k
+        best = logits.sort(descending=True).values
+        kept = torch.arange(size, device=best.device) < top_k
         tempered = temperature.clamp_min(GREEDY_BELOW)
         if filter_first:
             mass = (best - logits.logsumexp(-1, keepdim=True)).exp().cumsum(-1)
