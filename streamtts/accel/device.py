@@ -1,6 +1,7 @@
 """The few things that differ between a CPU, CUDA and Ascend, whose `torch.npu` mirrors `torch.cuda`."""
 
 import importlib
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -64,16 +65,24 @@ class HostBuffer:
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self._pinned = runtime(device) is not None
         self._flat = torch.empty(0, dtype=dtype)
+        self._views: dict[tuple[int, ...], tuple[Tensor, np.ndarray]] = {}  # making a pair gives up the GIL thrice
 
-    def view(self, *shape: int) -> Tensor:
-        size = int(np.prod(shape))
-        if size > len(self._flat):
-            self._flat = torch.empty(2 * size, dtype=self._flat.dtype, pin_memory=self._pinned)
-        return self._flat[:size].view(shape)
+    def view(self, *shape: int) -> tuple[Tensor, np.ndarray]:
+        """The same memory, for torch and for NumPy."""
+        if shape not in self._views:
+            size = math.prod(shape)
+            if size > len(self._flat):
+                self._flat = torch.empty(2 * size, dtype=self._flat.dtype, pin_memory=self._pinned)
+                self._views.clear()
+            tensor = self._flat[:size].view(shape)
+            self._views[shape] = tensor, tensor.numpy()
+        return self._views[shape]
 
     def download(self, tensor: Tensor) -> np.ndarray:
         """The array is filled once the stream gets that far."""
-        return self.view(*tensor.shape).copy_(tensor, non_blocking=True).numpy()
+        host, array = self.view(*tensor.shape)
+        host.copy_(tensor, non_blocking=True)
+        return array
 
 
 class Fence:

@@ -25,11 +25,10 @@ _LAWS = {"mulaw": _mulaw(_LINEAR), "alaw": _alaw(_LINEAR)}
 
 
 def encode(samples: np.ndarray, encoding: str) -> bytes:
-    # Resampling can overshoot full scale, which would wrap around as an integer.
-    samples = samples.clip(-1, 1)
+    """The samples must be within full scale, or they wrap around as integers."""
     if encoding == "pcm_f32le":
         return samples.astype("<f4", copy=False).tobytes()
-    linear = np.rint(samples * 32767).astype("<i2")
+    linear = np.rint(samples * 32767, out=np.empty(len(samples), "<i2"), casting="unsafe")
     if encoding == "pcm_s16le":
         return linear.tobytes()
     return _LAWS[encoding][linear.view("<u2")].tobytes()

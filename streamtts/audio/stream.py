@@ -23,7 +23,7 @@ class Converter:
         return self._samples / self._sample_rate
 
     def push(self, samples: np.ndarray) -> bytes:
-        """Takes mono float32 and returns whole samples, maybe none."""
+        """Takes mono float32 within full scale, and returns whole samples, maybe none."""
         if self._stretcher:
             samples = self._stretcher.push(samples)
         if self._resampler:
@@ -40,4 +40,6 @@ class Converter:
 
     def _encode(self, samples: np.ndarray) -> bytes:
         self._samples += len(samples)
+        if self._stretcher or self._resampler:  # either can overshoot full scale
+            samples = samples.clip(-1, 1)
         return encode(samples, self._encoding)

@@ -97,8 +97,8 @@ class Runner:
         self._launch_forward(batch, slots, buffers.tokens)
         count, output, drawn = len(batch.steps), np.empty((0, 2), np.float32), None
         if count:
-            rows = buffers.rows.view(ROW_FIELDS + self.family.draws, bucket(count, self.row_buckets))
-            self._fill_rows(rows.numpy(), slots[:count], np.array(batch.steps), lengths.cumsum()[:count] - 1)
+            rows, host_rows = buffers.rows.view(ROW_FIELDS + self.family.draws, bucket(count, self.row_buckets))
+            self._fill_rows(host_rows, slots[:count], np.array(batch.steps), lengths.cumsum()[:count] - 1)
             packed, draws, temperature = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
             if any(sequence.request.logprobs for sequence in batch.sequences):
@@ -119,8 +119,8 @@ class Runner:
             and context <= max(self.backbone.graph_contexts, default=0)
             and (self.backbone.graphs_prefill or count == len(slots))
         )
-        tokens = buffer.view(3, bucket(count, self.token_buckets) if graphed else count)
-        token_slots, positions, sources = tokens.numpy()
+        size = bucket(count, self.token_buckets) if graphed else count
+        tokens, (token_slots, positions, sources) = buffer.view(3, size)
         token_slots[:decoding] = sources[:decoding] = slots[:decoding]
         positions[:decoding] = batch.starts[:decoding]
         at, chunks = decoding, []
@@ -135,7 +135,7 @@ class Runner:
             sources[decoding:count] = np.arange(self._staging, self._staging + count - decoding)
             torch.cat(chunks, out=self._inputs[self._staging : self._staging + count - decoding])
         if graphed:
-            token_slots[count:], positions[count:], sources[count:] = self._slots, np.arange(len(sources) - count), 0
+            token_slots[count:], positions[count:], sources[count:] = self._slots, np.arange(size - count), 0
             self.graphs.run(self._forward, tokens, bucket(context, list(self.backbone.graph_contexts)), ())
         else:
             spans = tuple(map(Span, slots.tolist(), batch.starts, batch.lengths))

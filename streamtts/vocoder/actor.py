@@ -14,6 +14,8 @@ from streamtts.vocoder.policy import ChunkPolicy, Stream
 
 log = logging.getLogger(__name__)
 
+NOT_NUMBERS = "the codec gave samples that are not numbers; vocoder.dtype: float32 may help"
+
 
 class Delivery(Struct):
     id: int
@@ -65,9 +67,14 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
                     self._close(stream, SpeechError("internal", f"the vocoder failed: {type(error).__name__}"))
             else:
                 self._policy.saw_decode(time.monotonic() - started_s)
+                # One look at them all, as each NumPy call gives up the GIL, which `join` keeps.
+                suspect = np.isnan(np.frombuffer(b"".join(chunk.data for chunk in chunks), np.float32)).any()
                 for (stream, feed), samples in zip(batch.items(), chunks):
                     stream.fed += feed.length
-                    self._deliver(stream, samples)
+                    if suspect and np.isnan(samples).any():
+                        self._close(stream, SpeechError("internal", NOT_NUMBERS))
+                    else:
+                        self._deliver(stream, samples)
         self.stream_count = len(self._streams)
         if self._deliveries:
             self.outbox.put(self._deliveries)
@@ -95,9 +102,6 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         return batch
 
     def _deliver(self, stream: Stream, samples: np.ndarray) -> None:
-        if np.isnan(samples).any():
-            message = "the codec gave samples that are not numbers; vocoder.dtype: float32 may help"
-            return self._close(stream, SpeechError("internal", message))
         if stream.drawn:
             codes = Codes([drawn.codes for drawn in stream.drawn], [drawn.logprobs for drawn in stream.drawn])
             self._deliveries.append(Delivery(stream.id, codes))

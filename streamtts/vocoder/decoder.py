@@ -50,14 +50,14 @@ class StreamDecoder:
         samples = self._samples.download(decoded[: len(feeds)])
         Fence(self.graphs.device).wait()
         hop, chunks = self._family.codec.samples_per_frame, []
-        for row, feed in zip(samples, feeds):
+        for row, feed in zip(samples.copy(), feeds):
             first = feed.start * hop - self.lag_samples
-            chunks.append(row[max(0, -first) : min(feed.length * hop, len(feed.frames) * hop - first)].copy())
+            chunks.append(row[max(0, -first) : min(feed.length * hop, len(feed.frames) * hop - first)])
         return chunks
 
     def _inputs(self, feeds: Sequence[Feed], rows: int, width: int) -> tuple[Tensor, Tensor]:
-        frames, clock = self._frames.view(rows, width, *self._family.frame_shape), self._clock.view(4, rows)
-        host_frames, host_clock = frames.numpy(), clock.numpy()
+        frames, host_frames = self._frames.view(rows, width, *self._family.frame_shape)
+        clock, host_clock = self._clock.view(4, rows)
         host_frames[:], host_clock[0], host_clock[1:] = 0, np.arange(self.slots, self.slots + rows), 0
         for row, feed in enumerate(feeds):
             host_clock[:, row] = feed.slot, feed.start, feed.length, len(feed.frames)

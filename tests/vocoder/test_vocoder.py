@@ -74,6 +74,21 @@ def test_a_failed_decode_ends_only_the_streams_in_it(monkeypatch):
     assert [(stream_id, type(event)) for stream_id, event in events(vocoder)] == [(1, Audio), (1, Ending)]
 
 
+def test_a_sample_that_is_not_a_number_ends_only_its_own_stream(monkeypatch):
+    vocoder, frame, decode = start(), family_of().voices["slow"].frames[0], family_of().codec.decode
+
+    def spoil_second_row(*args):
+        signal = decode(*args)
+        signal.values[1, signal.lag + 100] = torch.nan
+        return signal
+
+    monkeypatch.setattr(family_of().codec, "decode", spoil_second_row)
+    send(vocoder, opened=[0, 1], frames={0: frame, 1: frame}, ended=[Ended(0, "stop"), Ended(1, "stop")])
+    (_, audio), (_, ending), (failed_id, error) = events(vocoder)
+    assert (type(audio), type(ending), failed_id) == (Audio, Ending, 1)
+    assert "not numbers" in error.message
+
+
 @pytest.mark.parametrize("step_s", [0.003, 0.01, 0.03])
 def test_chunks_grow_with_the_lead_and_each_arrives_before_the_last_has_played(step_s):
     """On a simulated clock, with Higgs' geometry and a decode as slow as a step."""
