@@ -6,5 +6,5 @@ host: 127.0.0.1
 port: 8000
 warmups: [prefill_shapes, voice_chat, cloning]
 
-# Compiles the codebook decoder, at the cost of a slower start:
+# Compiles the codebook decoder. It slows the start, and gains no throughput on an H100:
 # compile_level: partial
