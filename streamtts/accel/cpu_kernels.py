@@ -22,7 +22,7 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Any]:
         options: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
         try:
             return numba.njit(signature, cache=True, **options)(function)
-        except (RuntimeError, OSError):  # there is nowhere to write the cache
+        except Exception:  # the cache is damaged or has nowhere to go; any other fault is raised again below
             return numba.njit(signature, **options)(function)
 
     return build
