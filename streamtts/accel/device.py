@@ -74,6 +74,8 @@ class HostBuffer:
             if size > len(self._flat):
                 self._flat = torch.empty(2 * size, dtype=self._flat.dtype, pin_memory=self._pinned)
                 self._views.clear()
+            elif not self._pinned:  # a CPU has no buckets, so its shapes seldom come again
+                self._views.clear()
             tensor = self._flat[:size].view(shape)
             self._views[shape] = tensor, tensor.numpy()
         return self._views[shape]
