@@ -56,7 +56,9 @@ async def test_flush_speaks_what_is_buffered_and_leaves_the_turn_open(server):
 async def test_leaving_early_cancels_and_the_socket_carries_on(server):
     async with sdk.connect(server.url) as tts:
         async with tts.speak("This goes on for a very long time. " * 50) as first:
-            await anext(aiter(first))
+            async for _ in first:
+                if first.words:  # the first chunk may end before the first word begins
+                    break
         async with tts.speak("Yes.") as second:
             assert await second.read()
     assert (first.done.reason, second.done.reason) == ("cancelled", "stop")
