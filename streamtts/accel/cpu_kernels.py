@@ -86,7 +86,7 @@ def project(x: ndarray, bits: ndarray, gain: ndarray | None, eps: float, out: nd
             out[token, i] += a if rows == outputs else a / (1 + np.exp(-a)) * y[token, outputs + i]
 
 
-@kernel("f4[:, :, ::1](f4[:, :, ::1], optional(f4[:, ::1]), f4, f4[:, ::1], f4[:, :, :, ::1], i4[::1], i8[::1])")
+@kernel("f4[:, :, ::1](f4[:, :, ::1], optional(f4[:, ::1]), f4, f4[:, ::1], f4[:, :, :, ::1], i4[:], i8[::1])")
 def store(
     qkv: ndarray, gain: ndarray | None, eps: float, rope: ndarray, pool: ndarray, positions: ndarray, rows: ndarray
 ) -> ndarray:
@@ -108,7 +108,7 @@ def store(
     return q
 
 
-@kernel("f4[:, ::1](f4[:, :, ::1], f4[:, :, :, ::1], i4[:, ::1], i4[::1], i4[::1])")
+@kernel("f4[:, ::1](f4[:, :, ::1], f4[:, :, :, ::1], i4[:, ::1], i4[:], i4[:])")
 def attend(q: ndarray, pool: ndarray, table: ndarray, slots: ndarray, positions: ndarray) -> ndarray:
     (tokens, heads, dim), kv_heads = q.shape, pool.shape[2]
     out, group, scale = np.zeros((tokens, heads, dim), float32), heads // kv_heads, float32(dim**-0.5)
