@@ -24,11 +24,14 @@ TEXT, KEY = "The kettle is on.", "open-sesame"
 
 def running(app, count):
     """The actors of the application's replicas, if it has that many and all are running."""
+    # Listed before the status is read: the other way round, a status from before a replica's loss would vouch for
+    # its successor, which is still starting.
+    names = [x["name"] for x in ray.util.list_named_actors(all_namespaces=True) if f"::{app}#" in x["name"]]
     status = serve.status().applications.get(app)
     assert status is None or status.status != "DEPLOY_FAILED", status
     if status and status.status == "RUNNING" and status.deployments["streamtts"].replica_states == {"RUNNING": count}:
-        names = [x["name"] for x in ray.util.list_named_actors(all_namespaces=True) if f"::{app}#" in x["name"]]
-        return len(names) == count and [ray.get_actor(name, namespace="serve") for name in names]
+        with contextlib.suppress(ValueError):  # one has died since it was listed
+            return len(names) == count and [ray.get_actor(name, namespace="serve") for name in names]
 
 
 def ask(replica, question):
