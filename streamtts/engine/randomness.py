@@ -17,7 +17,7 @@ def random_key(seed: int, segment: int) -> int:
 def uniform(keys: np.ndarray, steps: np.ndarray, draws: int) -> np.ndarray:
     """[draws, rows] in (0, 1), exact in float32: the SplitMix64 sequence of each key."""
     ordinals = np.arange(1, draws + 1, dtype=np.uint64)[:, None]
-    rows = HELD_ELEMENTS // draws if draws <= FEW_DRAWS else len(keys)
+    rows = HELD_ELEMENTS // draws if 0 < draws <= FEW_DRAWS else len(keys)
     blocks = [_split_mix(keys[at : at + rows], steps[at : at + rows], ordinals) for at in range(0, len(keys), rows)]
     return np.concatenate(blocks, 1)
 

@@ -95,7 +95,7 @@ def test_draws_are_uniform_and_differ_by_seed_segment_step_and_place():
     assert abs(np.histogram(draws, 10, (0, 1))[0] - 800).max() < 100
 
 
-@pytest.mark.parametrize("draws", [8, 256])
+@pytest.mark.parametrize("draws", [0, 8, 256])
 def test_a_rows_draws_do_not_depend_on_the_size_of_its_batch(draws):
     keys, steps = np.array([random_key(seed, 0) for seed in range(200)], np.uint64), np.arange(200)
     alone = [uniform(keys[row : row + 1], steps[row : row + 1], draws) for row in range(200)]
