@@ -14,6 +14,7 @@ test: lint
 lint: .venv/.dev
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
+	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
 
 test-clients: .venv/.dev .venv-clients/.installed
@@ -53,5 +54,5 @@ soak: .venv/.dev
 	touch $@
 
 .venv-ray/.installed: .venv-ray/.torch pyproject.toml
-	$(@D)/bin/pip install -e '.[ray]' httpx psutil pytest pytest-timeout
+	$(@D)/bin/pip install -e '.[ray]' httpx psutil pytest pytest-asyncio pytest-timeout
 	touch $@

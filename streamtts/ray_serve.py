@@ -28,7 +28,7 @@ def build(args: dict[str, Any]) -> serve.Application:
 
 def _load(config: Config) -> Starlette:
     # Imported only in a replica: `build` runs on any node, and should not wait for torch.
-    from streamtts.pipeline import Pipeline
+    from streamtts.runtime.pipeline import Pipeline
     from streamtts.server.app import create_app
 
     start_logging(replace_handlers=False)

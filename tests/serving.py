@@ -75,7 +75,7 @@ def serving(**keys):
 
     Lookahead is on, as on a GPU; a `server_process` has the CPU's default.
     """
-    from streamtts.pipeline import Pipeline
+    from streamtts.runtime.pipeline import Pipeline
     from streamtts.server import runner
 
     with tempfile.TemporaryDirectory() as voice_dir:

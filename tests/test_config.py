@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from streamtts.commands import serve
-from streamtts.commands.flags import config_from
+from streamtts.cli import serve
+from streamtts.cli.flags import config_from
 from streamtts.config import Config, ConfigError, load_config
-from streamtts.options import Section
+from streamtts.config.pipeline import Section
 
 ROOT = Path(__file__).parents[1]
 

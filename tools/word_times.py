@@ -15,12 +15,12 @@ from huggingface_hub import hf_hub_download
 from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC
 
 from streamtts.bench.sentences import SENTENCES
-from streamtts.options import PipelineConfig
-from streamtts.pipeline import Pipeline
-from streamtts.session.segmenter import Piece, Segmenter
-from streamtts.session.spelling import spell
-from streamtts.session.words import WordTimer
-from streamtts.speech import Audio, Sampling, SegmentRequest
+from streamtts.config.pipeline import PipelineConfig
+from streamtts.contract.speech import Audio, Sampling, SegmentRequest
+from streamtts.runtime.pipeline import Pipeline
+from streamtts.text.english.spelling import spell
+from streamtts.text.segmenter import Piece, Segmenter
+from streamtts.text.words import WordTimer
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 ALIGNER_RATE = 16_000

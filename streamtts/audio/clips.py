@@ -9,7 +9,7 @@ import numpy as np
 import soxr
 from msgspec import Struct
 
-from streamtts.speech import SpeechError
+from streamtts.contract.speech import SpeechError
 
 if TYPE_CHECKING:
     import av

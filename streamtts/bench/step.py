@@ -20,14 +20,14 @@ from streamtts.accel.graphs import GraphRunner
 from streamtts.accel.plain import Ops, rotate
 from streamtts.backbones.native import position_bytes
 from streamtts.backbones.pages import PAGE
+from streamtts.config.pipeline import PipelineConfig
+from streamtts.contract.speech import StartupError
 from streamtts.engine import scheduler
 from streamtts.engine.messages import Request
 from streamtts.engine.runner import Runner
 from streamtts.layers.transformer import Transformer
-from streamtts.loading import build_engine, load_family
 from streamtts.models.family import Prompt
-from streamtts.options import PipelineConfig
-from streamtts.speech import StartupError
+from streamtts.runtime.loading import build_engine, load_family
 
 REPEATS = 50
 # The quickest first. The server does without cuDNN's, but the baseline's shapes never change.

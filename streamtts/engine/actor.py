@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from streamtts.actors.actor import Actor
+from streamtts.contract.speech import Stats
 from streamtts.engine.messages import Abort, Drawn, Opened, Request, StepOutput
 from streamtts.engine.runner import Flight, Runner
 from streamtts.engine.scheduler import Scheduler
-from streamtts.speech import Stats
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from streamtts.accel.plain import Ops
-from streamtts.speech import StartupError
+from streamtts.contract.speech import StartupError
 
 
 @dataclass(frozen=True)

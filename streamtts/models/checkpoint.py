@@ -12,9 +12,9 @@ from safetensors import safe_open
 from torch import Tensor
 
 from streamtts.accel.plain import Ops
+from streamtts.contract.speech import StartupError
 from streamtts.layers.weights import Weights
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
-from streamtts.speech import StartupError
 
 MODEL, INDEX = "model.safetensors", "model.safetensors.index.json"
 

@@ -10,10 +10,10 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
+from streamtts.contract.speech import ModelInfo, Reference
 from streamtts.layers.conv import Chunk, Signal
 from streamtts.layers.transformer import Transformer
 from streamtts.models.checkpoint import Checkpoint
-from streamtts.speech import ModelInfo, Reference
 
 # In a prompt's ids, the place of one reference frame.
 AUDIO = -1

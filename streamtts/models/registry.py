@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from streamtts.accel.device import is_out_of_memory
+from streamtts.contract.speech import StartupError
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
 from streamtts.models.fish.family import Fish
 from streamtts.models.higgs.family import Higgs
 from streamtts.models.voxcpm.family import VoxCPM
-from streamtts.speech import StartupError
 
 log = logging.getLogger(__name__)
 

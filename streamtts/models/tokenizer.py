@@ -7,7 +7,7 @@ from zlib import crc32
 
 from tokenizers import Tokenizer
 
-from streamtts.speech import StartupError
+from streamtts.contract.speech import StartupError
 
 
 class TextTokenizer:

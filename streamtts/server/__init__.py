@@ -1,1 +1,1 @@
-"""The Starlette app: one file for each protocol, and access, limits and metrics for all."""
+"""The Starlette app, with access and limits for all its protocols."""

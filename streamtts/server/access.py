@@ -10,8 +10,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamtts.config import Config
+from streamtts.contract.speech import SpeechError
 from streamtts.server.responses import refuse
-from streamtts.speech import SpeechError
 
 PROBES = ("/health", "/ready")
 

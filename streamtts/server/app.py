@@ -17,15 +17,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.websockets import WebSocket
 
 from streamtts.config import Config
-from streamtts.pipeline import Pipeline
-from streamtts.server import cartesia, native, openai, voices
+from streamtts.contract.speech import SpeechError
+from streamtts.runtime.pipeline import Pipeline
+from streamtts.server import voices
 from streamtts.server.access import Access
-from streamtts.server.connection import Connection
 from streamtts.server.metrics import Metrics
+from streamtts.server.protocols import cartesia, native, openai
+from streamtts.server.protocols.connection import Connection
 from streamtts.server.responses import error_response, refuse
 from streamtts.server.uploads import UploadLimits
 from streamtts.session.service import Service, running
-from streamtts.speech import SpeechError
 
 ROUTE_MODULES = (native, openai, cartesia, voices)
 

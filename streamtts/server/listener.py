@@ -5,7 +5,7 @@ import socket
 import sys
 
 from streamtts.config import Config
-from streamtts.speech import StartupError
+from streamtts.contract.speech import StartupError
 
 UNSENT_KERNEL_BYTES = 64 << 10
 

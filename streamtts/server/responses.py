@@ -8,8 +8,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from streamtts.contract.speech import SpeechError
 from streamtts.session.turn import Turn
-from streamtts.speech import SpeechError
 
 # Any other code is the request's fault: 400.
 STATUS = {

@@ -10,7 +10,7 @@ import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from streamtts.config import Config
-from streamtts.pipeline import Pipeline
+from streamtts.runtime.pipeline import Pipeline
 from streamtts.server.app import create_app
 from streamtts.server.responses import BrokenBody
 from streamtts.session.service import Service

@@ -6,8 +6,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamtts.config import Config
+from streamtts.contract.speech import SpeechError
 from streamtts.server.responses import refuse
-from streamtts.speech import SpeechError
 
 
 class UploadLimits:

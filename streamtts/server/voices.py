@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
+from streamtts.contract.speech import SpeechError
 from streamtts.server.responses import error_response
 from streamtts.session.service import Service
-from streamtts.speech import SpeechError
 from streamtts.voices.library import VoiceLibrary
 
 

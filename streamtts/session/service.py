@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from streamtts.config import Config
-from streamtts.pipeline import Pipeline
-from streamtts.session.admission import Admission
+from streamtts.contract.options import TurnOptions
+from streamtts.contract.speech import SpeechError
+from streamtts.runtime.admission import Admission
+from streamtts.runtime.pipeline import Pipeline
 from streamtts.session.turn import Report, Turn
-from streamtts.speech import SpeechError
 from streamtts.voices.library import VoiceLibrary
-from streamtts_client.messages import Start
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +40,19 @@ class Service:
         self.failure: str | None = None
         self._emptied = asyncio.Event()
 
-    def open(self, start: Start, protocol: str, *, text_wait_s: float | None = None, words: bool = True) -> Turn:
-        """Opens a turn, or raises SpeechError. The ranges in `start` must have been checked, as decoding does.
+    def open(self, options: TurnOptions, protocol: str) -> Turn:
+        """Opens a turn, or raises SpeechError.
 
         `protocol` labels the turn in logs and metrics. A bad voice or a wait in the queue that runs out comes
         later, as the turn's ending, but before any audio.
         """
         try:
-            self._check_options(start)
+            self._check_options(options)
             self._check_room()
         except SpeechError as error:
             self.on_report(Report(protocol=protocol, outcome=error.code))
             raise
-        turn = Turn(self, start, protocol, text_wait_s=text_wait_s, words=words)
+        turn = Turn(self, options, protocol)
         self.turns.add(turn)
         return turn
 
@@ -91,14 +91,14 @@ class Service:
         self.failure = await self.pipeline.failure()
         self.abort()
 
-    def _check_options(self, start: Start) -> None:
+    def _check_options(self, options: TurnOptions) -> None:
         info, limit = self.pipeline.info, self.config.limits.description_chars
-        asked = {"reference": start.reference, "description": start.description, "logprobs": start.logprobs}
+        asked = {"reference": options.reference, "description": options.description, "logprobs": options.logprobs}
         for feature, value in asked.items():
             if value and feature not in info.features:
                 what = "cloning a voice from a `reference`" if feature == "reference" else f"`{feature}`"
                 raise SpeechError("unsupported", f"the model {info.name} does not support {what}")
-        if len(start.description) > limit:
+        if len(options.description) > limit:
             raise SpeechError("too_long", f"`description` takes at most {limit} characters (limits.description_chars)")
 
     def _check_room(self) -> None:

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamtts.audio.stream import Converter
+from streamtts.contract.options import TurnOptions
+from streamtts.contract.speech import Audio, Reason, Reference, Sampling, SegmentRequest
 from streamtts.session.playout import Event
-from streamtts.session.segmenter import Piece
-from streamtts.session.words import WordTimer
-from streamtts.speech import Audio, Reason, Reference, Sampling, SegmentRequest
-from streamtts_client.messages import Codes, Start, Started, Word, Words
+from streamtts.text.segmenter import Piece
+from streamtts.text.words import WordTimer
+from streamtts_client.messages import Codes, Started, Word, Words
 
 if TYPE_CHECKING:
-    from streamtts.pipeline import Pipeline
+    from streamtts.runtime.pipeline import Pipeline
 
 SILENCE_PEAK = 0.003  # -50 dBFS
 # A turn with no voice adopts its own segments up to this length, as an opening "Sure!" is too little to clone.
@@ -24,12 +25,11 @@ class Speaker:
     def __init__(
         self,
         pipeline: "Pipeline",
-        start: Start,
+        options: TurnOptions,
         started: Started,
         emit: Callable[[Event], None],
         *,
         max_silence_s: float,
-        words: bool,
     ) -> None:
         self.reference: Reference | None = None
         self.reason: Reason = "stop"
@@ -37,13 +37,13 @@ class Speaker:
         self.engine_seconds = 0.0
         self._pipeline = pipeline
         self._adopted: list[Reference] = []
-        self._start = start
+        self._options = options
         self._emit = emit
         self._sampling = Sampling(
-            seed=started.seed, temperature=start.temperature, top_k=start.top_k, top_p=start.top_p
+            seed=started.seed, temperature=options.temperature, top_k=options.top_k, top_p=options.top_p
         )
-        self._converter = Converter(pipeline.info.sample_rate, started.sample_rate, start.encoding, start.speed)
-        self._timer = WordTimer(start.speed) if words else None
+        self._converter = Converter(pipeline.info.sample_rate, started.sample_rate, options.encoding, options.speed)
+        self._timer = WordTimer(options.speed) if options.word_times else None
         self._max_silent_samples = max_silence_s * pipeline.info.sample_rate
 
     @property
@@ -65,19 +65,19 @@ class Speaker:
         request = SegmentRequest(
             text=text,
             reference=self.reference,
-            description=self._start.description,
+            description=self._options.description,
             sampling=self._sampling,
             index=self.segments,
-            logprobs=self._start.logprobs,
+            logprobs=self._options.logprobs,
             dry_at_s=dry_at_s,
-            speed=self._start.speed,
+            speed=self._options.speed,
         )
         self.segments += 1
         silent_samples = 0
         with self._pipeline.speak(request) as segment:
             async for item in segment:
                 if not isinstance(item, Audio):
-                    self._emit(Codes(self._start.id, item.codes, item.logprobs))
+                    self._emit(Codes(self._options.id, item.codes, item.logprobs))
                     continue
                 audio = self._converter.push(item.samples)
                 if self._timer:
@@ -106,7 +106,7 @@ class Speaker:
 
     def _emit_words(self, words: list[Word]) -> None:
         if words:
-            self._emit(Words(self._start.id, words))
+            self._emit(Words(self._options.id, words))
 
 
 def _is_silent(samples: np.ndarray) -> bool:

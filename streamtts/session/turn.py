@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct, structs
 
+from streamtts.contract.options import TurnOptions
+from streamtts.contract.speech import Reference, SpeechError
 from streamtts.session.playout import Event, Playout
-from streamtts.session.script import Mark, Script
-from streamtts.session.segmenter import Piece
 from streamtts.session.speaker import Speaker
-from streamtts.speech import Reference, SpeechError
-from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Start, Started
+from streamtts.text.script import Mark, Script
+from streamtts.text.segmenter import Piece
+from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Started
 
 if TYPE_CHECKING:
     from streamtts.session.service import Service
@@ -43,30 +44,27 @@ class Turn:
     Read it with `async for`, or with `on_event` and `take`. A reader that leaves before the ending must `close` it.
     """
 
-    def __init__(
-        self, service: "Service", start: Start, protocol: str, *, text_wait_s: float | None, words: bool
-    ) -> None:
-        config, info = service.config, service.pipeline.info
-        seed = secrets.randbelow(PICKED_SEED_LIMIT) if start.seed is None else start.seed
-        self.started = Started(start.id, start.sample_rate or info.sample_rate, start.encoding, seed)
+    def __init__(self, service: "Service", options: TurnOptions, protocol: str) -> None:
+        config, info, text_wait_s = service.config, service.pipeline.info, options.text_wait_s
+        seed = secrets.randbelow(PICKED_SEED_LIMIT) if options.seed is None else options.seed
+        self.started = Started(options.id, options.sample_rate or info.sample_rate, options.encoding, seed)
         # Called when `take` has something again after having had nothing.
         self.on_event: Callable[[], None] = lambda: None
         self._service = service
         self._limits = config.limits
         self._timeouts = config.timeouts
         self._protocol = protocol
-        self._paced = start.paced
+        self._paced = options.paced
         self._text_wait_s = config.timeouts.text_wait_s if text_wait_s is None else text_wait_s
         self._cut_lead_s = CUT_LEAD_S if text_wait_s is None else math.inf  # a client's own wait is kept exactly
         self._script = Script(info)
-        self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[start.encoding])
+        self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[options.encoding])
         self._speaker = Speaker(
             service.pipeline,
-            structs.replace(start, reference=None),  # so that an uploaded clip is freed once it is encoded
+            structs.replace(options, reference=None),  # so that an uploaded clip is freed once it is encoded
             self.started,
             self._emit,
             max_silence_s=math.inf if config.random_weights else config.limits.silence_s,
-            words=words,
         )
         self._chars = 0
         self._input_open = True
@@ -76,7 +74,7 @@ class Turn:
         self._speakable_at_s: float | None = None
         self._input_came = asyncio.Event()
         self._output_left = asyncio.Event()
-        self._task = asyncio.create_task(self._run(start))
+        self._task = asyncio.create_task(self._run(options))
 
     def push(self, text: str) -> None:
         if text:
@@ -176,12 +174,12 @@ class Turn:
         )
         self._service.retire(self, report)
 
-    async def _run(self, start: Start) -> None:
+    async def _run(self, options: TurnOptions) -> None:
         ending: Done | Error
         speaker = self._speaker
         try:
-            speaker.reference = await self._resolve_voice(start)
-            del start
+            speaker.reference = await self._resolve_voice(options)
+            del options
             self._emit(self.started)
             await self._speak()
             ending = Done(self.started.id, speaker.reason, speaker.audio_seconds, speaker.engine_seconds)
@@ -196,13 +194,13 @@ class Turn:
         self._emit(ending)
         await self._wait_for_reader(lambda: self._retired)
 
-    async def _resolve_voice(self, start: Start) -> Reference | None:
-        if start.reference is not None:
+    async def _resolve_voice(self, options: TurnOptions) -> Reference | None:
+        if options.reference is not None:
             await self._take_seat()  # the encoder's work is bounded by admission too
-            return await self._service.voices.encode(start.reference.audio, start.reference.text)
-        if start.description and start.voice == "default":
+            return await self._service.voices.encode(options.reference.audio, options.reference.text)
+        if options.description and options.voice == "default":
             return None
-        return await self._service.voices.resolve(start.voice)
+        return await self._service.voices.resolve(options.voice)
 
     async def _speak(self) -> None:
         while (item := await self._next_input()) is not Mark.END:

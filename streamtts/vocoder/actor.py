@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from streamtts.actors.actor import Actor
+from streamtts.contract.speech import Audio, Codes, Ending, SpeechError
 from streamtts.engine.messages import StepOutput
-from streamtts.speech import Audio, Codes, Ending, SpeechError
 from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy, Stream
 

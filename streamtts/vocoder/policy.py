@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from streamtts.config.pipeline import VocoderConfig
 from streamtts.engine.messages import Drawn, Ended
-from streamtts.options import VocoderConfig
 
 # How fast the remembered worst step and decode times fade, for each new one.
 FADE = 0.97

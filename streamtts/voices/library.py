@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamtts.audio.clips import read_clip
-from streamtts.speech import ModelInfo, Reference, SpeechError
+from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.voices.store import VoiceStore, check_name
 
 CACHED_ENCODINGS = 256

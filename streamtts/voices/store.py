@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamtts.speech import SpeechError
+from streamtts.contract.speech import SpeechError
 
 FORMAT = 1
 SUFFIX = ".voice"

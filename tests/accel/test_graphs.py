@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from streamtts.accel import graphs
 from streamtts.accel.compile import compile_targets
 from streamtts.accel.device import pick_device, runtime
-from streamtts.speech import StartupError
+from streamtts.contract.speech import StartupError
 
 
 class RecordedGraph(TorchDispatchMode):

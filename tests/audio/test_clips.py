@@ -8,7 +8,7 @@ import pytest
 
 from streamtts.audio import clips
 from streamtts.audio.clips import read_clip
-from streamtts.speech import SpeechError
+from streamtts.contract.speech import SpeechError
 from tests.recordings import hum, mangle, record, similarity
 
 

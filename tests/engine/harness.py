@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from streamtts.actors.mailbox import Mailbox
+from streamtts.config.pipeline import EngineConfig, PipelineConfig
 from streamtts.engine.messages import Abort, Request
-from streamtts.loading import build_engine, load_family
-from streamtts.options import EngineConfig, PipelineConfig
+from streamtts.runtime.loading import build_engine, load_family
 
 
 @cache

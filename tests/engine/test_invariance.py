@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.speech import Reference
+from streamtts.contract.speech import Reference
 from tests.engine.harness import Driver, family_of
 
 TEXT = "the kettle is on."

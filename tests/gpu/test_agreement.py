@@ -10,10 +10,10 @@ import torch
 from streamtts.accel.compile import compile_targets
 from streamtts.accel.graphs import GraphRunner
 from streamtts.bench.step import prefill
+from streamtts.config.pipeline import EngineConfig, PipelineConfig
 from streamtts.engine.scheduler import Batch
-from streamtts.loading import build_engine, load_family
 from streamtts.models.family import Rows
-from streamtts.options import EngineConfig, PipelineConfig
+from streamtts.runtime.loading import build_engine, load_family
 from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder, doublings
 from tests.gpu.models import MODELS, needs_gpu
 

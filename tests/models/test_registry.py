@@ -8,8 +8,8 @@ from importlib import import_module
 import pytest
 from huggingface_hub import constants
 
+from streamtts.contract.speech import StartupError
 from streamtts.models import registry
-from streamtts.speech import StartupError
 
 
 @pytest.fixture

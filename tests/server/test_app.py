@@ -11,7 +11,7 @@ import uvicorn
 
 import streamtts_client
 from streamtts.config import load_config
-from streamtts.engine.warmups import WARMUPS
+from streamtts.runtime.warmups import WARMUPS
 from streamtts.server.app import create_app
 from streamtts.server.listener import listen, url
 from tests.models.higgs.tiny import write_checkpoint

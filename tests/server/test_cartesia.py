@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from streamtts.server import cartesia
+from streamtts.server.protocols import cartesia
 from tests.server.vendors import RAW, cartesia_socket
 from tests.server.wire import LONG_TEXT, SENTENCE, Gate, record_requests
 from tests.serving import eventually

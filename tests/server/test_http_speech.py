@@ -12,7 +12,7 @@ import pytest
 import soxr
 from msgspec.structs import replace
 
-from streamtts.speech import Sampling
+from streamtts.contract.speech import Sampling
 from tests.recordings import play, similarity
 from tests.server.vendors import RAW, cartesia, http, openai, post, refusal, stream
 from tests.server.wire import LONG_TEXT, PATIENT, Gate, record_requests

@@ -7,9 +7,9 @@ import torch
 
 from streamtts.accel.graphs import GraphRunner
 from streamtts.actors.mailbox import Mailbox
+from streamtts.config.pipeline import VocoderConfig
+from streamtts.contract.speech import Audio, Ending
 from streamtts.engine.messages import Ended, Opened, StepOutput
-from streamtts.options import VocoderConfig
-from streamtts.speech import Audio, Ending
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy, Stream

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from streamtts.speech import ModelInfo, Reference, SpeechError
+from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.voices import library as library_module
 from streamtts.voices.library import VoiceLibrary
 from tests.recordings import hum, pitch_hz, record

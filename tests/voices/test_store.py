@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from streamtts.speech import SpeechError
+from streamtts.contract.speech import SpeechError
 from streamtts.voices.store import VoiceStore
 from tests.recordings import mangle, pitch_hz, play
 

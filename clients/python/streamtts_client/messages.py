@@ -7,7 +7,7 @@ Ranges are checked when a message is decoded or converted, not when a struct is 
 import struct
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 AUDIO_HEADER = struct.Struct("<I")  # the turn's id
 
@@ -18,6 +18,8 @@ SAMPLE_BYTES: dict[str, int] = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "ala
 TurnId = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 SampleRate = Annotated[int, Meta(ge=8000, le=48000)]
 Speed = Annotated[float, Meta(ge=0.5, le=2)]
+Volume = Annotated[float, Meta(ge=0, le=4)]
+Language = Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,4}\Z")]  # a BCP 47 tag
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Temperature = Annotated[float, Meta(ge=0, le=2)]
 TopK = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -58,6 +60,9 @@ class Start(_FromClient):
     description: str = ""
     paced: bool = False
     logprobs: bool = False
+    volume: Volume = 1.0
+    language: Language | None = None
+    pronunciations: dict[str, str] = field(default_factory=dict)
 
 
 class Text(_FromClient):

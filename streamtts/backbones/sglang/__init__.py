@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from streamtts.backbones.base import Backbone
+from streamtts.contract.speech import StartupError
 from streamtts.layers.transformer import Transformer
-from streamtts.speech import StartupError
 
 # Its internals change with every release.
 VERSION = "0.5.23"

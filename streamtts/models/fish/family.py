@@ -11,13 +11,13 @@ from torch import Tensor
 
 from streamtts.accel.device import upload
 from streamtts.accel.plain import GREEDY_BELOW
+from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.layers.transformer import Transformer, TransformerShape
 from streamtts.layers.weights import Weights
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
 from streamtts.models.fish.codec import BOOK_SIZES, SAMPLE_RATE, SAMPLES_PER_FRAME, Decoder, Encoder
 from streamtts.models.fish.stacks import read_layer, rounded_rope
-from streamtts.speech import ModelInfo, Reference, SpeechError
 
 # The language model's tables give every codebook as many rows as the first has.
 BOOKS, CODES = len(BOOK_SIZES), BOOK_SIZES[0]

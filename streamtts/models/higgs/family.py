@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from streamtts.accel.device import upload
+from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.layers.transformer import Transformer, TransformerShape, rope_table
 from streamtts.layers.weights import Weights
 from streamtts.models.checkpoint import Checkpoint
@@ -17,7 +18,6 @@ from streamtts.models.higgs.dac import BOOKS, SAMPLE_RATE, Dac, read_codebooks
 from streamtts.models.higgs.encoder import Encoder
 from streamtts.models.higgs.hifigan import HifiGan
 from streamtts.models.higgs.tags import LEADING_TAGS, TAGS
-from streamtts.speech import ModelInfo, Reference, SpeechError
 
 BOC, EOC = 1024, 1025
 AUDIO_VOCABULARY = EOC + 1

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from streamtts.accel.device import upload
+from streamtts.contract.speech import ModelInfo, Reference
 from streamtts.layers.transformer import Linear, Transformer
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
@@ -21,7 +22,6 @@ from streamtts.models.voxcpm.config import FULL_CONFIG, check_supported, lm_shap
 from streamtts.models.voxcpm.local import LocDiT, LocEnc, euler_step
 from streamtts.models.voxcpm.prompt import Prompter
 from streamtts.models.voxcpm.vae import Decoder, Encoder
-from streamtts.speech import ModelInfo, Reference
 
 VAE_FILE = "audiovae.pth"
 MAX_CONTEXT = 4096

@@ -5,9 +5,9 @@ import unicodedata
 
 import numpy as np
 
+from streamtts.contract.speech import Reference
 from streamtts.models.family import AUDIO, Prompt
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
-from streamtts.speech import Reference
 
 # The makers' code fixes these ids; it does not look them up.
 AUDIO_START, REFERENCE_START, REFERENCE_END = 101, 103, 104

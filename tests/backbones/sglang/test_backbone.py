@@ -13,9 +13,9 @@ from streamtts.backbones import sglang
 from streamtts.backbones.native import NativeBackbone
 from streamtts.bench import wer
 from streamtts.bench.sentences import SENTENCES
-from streamtts.loading import load_family
-from streamtts.options import EngineConfig, PipelineConfig
-from streamtts.speech import Reference
+from streamtts.config.pipeline import EngineConfig, PipelineConfig
+from streamtts.contract.speech import Reference
+from streamtts.runtime.loading import load_family
 from tests.engine.harness import Driver, family_of
 from tests.serving import eventually, serving
 

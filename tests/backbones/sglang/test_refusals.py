@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from streamtts.backbones import sglang
-from streamtts.loading import load
+from streamtts.config.pipeline import EngineConfig, PipelineConfig
+from streamtts.contract.speech import StartupError
 from streamtts.models.registry import NANO
 from streamtts.models.voxcpm.family import VoxCPM
-from streamtts.options import EngineConfig, PipelineConfig
-from streamtts.speech import StartupError
+from streamtts.runtime.loading import load
 
 
 @pytest.fixture
@@ -65,5 +65,5 @@ def test_the_cpu_is_refused_where_sglang_would_pick_cuda_kernels(model, monkeypa
 
 
 def test_the_native_backbone_does_not_import_sglang():
-    program = "import sys, streamtts.pipeline; sys.exit('sglang' in sys.modules)"
+    program = "import sys, streamtts.runtime.pipeline; sys.exit('sglang' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

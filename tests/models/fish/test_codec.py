@@ -5,10 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from streamtts.accel.plain import Clock, Ops
+from streamtts.contract.speech import SpeechError
 from streamtts.layers.conv import Chunk, Signal, StreamState
 from streamtts.layers.weights import Weights
 from streamtts.models.fish.codec import Decoder
-from streamtts.speech import SpeechError
 from tests.models.fish import cases, tiny
 
 FRAME = 2048

@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from streamtts.accel.plain import Clock
+from streamtts.contract.speech import StartupError
 from streamtts.layers.conv import Chunk, StreamState
 from streamtts.models import registry
 from streamtts.models.checkpoint import MODEL
 from streamtts.models.family import Rows
-from streamtts.speech import StartupError
 from tests.models.fish import cases, tiny
 
 # Of the released files' headers, as kadirnar/voicehub records it.

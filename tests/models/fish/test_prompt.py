@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from streamtts.contract.speech import Reference
 from streamtts.models.family import AUDIO
-from streamtts.session.segmenter import Segmenter
-from streamtts.speech import Reference
+from streamtts.text.segmenter import Segmenter
 from tests.models.fish import cases
 
 STRUCTURAL = ["<|im_start|>", "<|im_end|>", "<|voice|>", "<|semantic:7|>", "<|audio_start|>", "<|endoftext|>"]

@@ -4,8 +4,8 @@ import torch
 from torch.testing import assert_close
 
 from streamtts.accel.plain import Paging, Span
+from streamtts.contract.speech import Reference
 from streamtts.models.family import Rows
-from streamtts.speech import Reference
 from tests.models.fish import cases, tiny
 
 HIDDEN = torch.from_numpy(cases.hidden_state())

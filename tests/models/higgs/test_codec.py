@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from streamtts.accel.plain import Clock
+from streamtts.contract.speech import SpeechError
 from streamtts.layers.conv import Chunk, StreamState
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.higgs.encoder import resample
 from streamtts.models.registry import build, find
-from streamtts.speech import SpeechError
 from tests.models.higgs import cases, drive, tiny
 
 LAG_SAMPLES, LAG_FRAMES = 9458, 10

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from streamtts.contract.speech import Reference
 from streamtts.models.family import AUDIO
-from streamtts.session.segmenter import Segmenter
-from streamtts.speech import Reference
+from streamtts.text.segmenter import Segmenter
 from tests.models.higgs import cases, tiny
 
 ALLOWED = [token for token in tiny.SPECIALS if re.match(r"<\|(emotion|style|sfx|prosody):", token)]

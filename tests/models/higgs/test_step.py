@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from streamtts.accel.plain import Matrix
+from streamtts.contract.speech import Reference
 from streamtts.models.family import AUDIO
-from streamtts.speech import Reference
 from tests.models.higgs import cases, drive, tiny
 
 

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from streamtts.accel.plain import rotate
+from streamtts.contract.speech import Reference
 from streamtts.models.family import Rows
-from streamtts.speech import Reference
 from tests.models.voxcpm import cases
 
 RECORDED = dict(np.load(Path(__file__).with_name("recorded.npz")))

@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from streamtts.accel.plain import Clock
+from streamtts.contract.speech import StartupError
 from streamtts.layers.conv import Chunk, StreamState
 from streamtts.models.registry import build, find
-from streamtts.speech import StartupError
 from tests.models.voxcpm import cases, tiny
 from tests.models.voxcpm.driver import RECORDED, last_hidden, rows_for
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from streamtts.contract.speech import Reference
 from streamtts.models.family import AUDIO
-from streamtts.speech import Reference
 from tests.models.voxcpm.cases import CASES
 from tests.models.voxcpm.driver import RECORDED, assert_matches, prompt_for
 from tests.models.voxcpm.tiny import STRUCTURAL

@@ -4,10 +4,10 @@ from unittest import mock
 import pytest
 import torch
 
+from streamtts.contract.speech import Reference
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.registry import build, find
 from streamtts.models.voxcpm.local import euler_step, schedule, sinusoids
-from streamtts.speech import Reference
 from tests.models.voxcpm import cases, tiny
 from tests.models.voxcpm.cases import CASES
 from tests.models.voxcpm.driver import RECORDED, assert_matches, last_hidden, patches, prompt_for, rows_for, steps

@@ -1,1 +1,0 @@
-"""The commands other than `serve` and `bench`."""

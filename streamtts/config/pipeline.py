@@ -1,0 +1,59 @@
+"""The config keys that shape the pipeline. `server.py` adds the server's."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=1, le=1 << 31)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Device = Annotated[
+    str, Meta(pattern=r"^(auto|cpu|(cuda|npu)(:\d+)?)$", description="one of auto, cpu, cuda, cuda:N, npu, npu:N")
+]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+WARMUPS = ("prefill_shapes", "voice_chat", "cloning")
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A group of config keys."""
+
+
+class EngineConfig(Section, frozen=True, kw_only=True):
+    dtype: Precision = "auto"
+    fp8: bool = False
+    # Segments decoded at once. None takes 256 on an accelerator and 16 on a CPU.
+    max_batch: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    prefill_chunk: Annotated[int, Meta(ge=1, le=2048)] = 256
+    # None takes what memory is left, up to what a full batch can use.
+    kv_positions: Count | None = None
+    prefix_cache: bool = True
+    # None takes it on an accelerator only: a CPU has nothing to overlap, and would hear each frame a step late.
+    lookahead: bool | None = None
+
+
+class VocoderConfig(Section, frozen=True, kw_only=True):
+    dtype: Precision = "auto"
+    max_chunk_s: Annotated[float, Meta(gt=0, le=4)] = 0.64
+    # A stream with less audio than this left to play is decoded at once, however few its frames.
+    low_lead_s: Positive = 0.12
+
+
+class PipelineConfig(Section, frozen=True, kw_only=True):
+    model: str = "nano"
+    device: Device = "auto"
+    backbone: Literal["native", "sglang"] = "native"
+    random_weights: bool = False
+    # Frames per segment under random weights. None follows the text's length, at a speaker's pace.
+    random_frames: Count | None = None
+    # The most accelerator memory to use. None takes 90% of what is free.
+    memory_gb: Positive | None = None
+    # PyTorch threads for each actor on a CPU. None takes half the cores, at most 4.
+    cpu_threads: Annotated[int, Meta(ge=1, le=256)] | None = None
+    graphs: bool = True
+    max_graphs: Count = 128
+    kernels: bool = True
+    compile_level: Literal["none", "partial"] = "none"
+    warmups: tuple[str, ...] = WARMUPS
+    # An actor that is busy with one batch for this long counts as hung.
+    hang_timeout_s: Positive = 60.0
+    engine: EngineConfig = EngineConfig()
+    vocoder: VocoderConfig = VocoderConfig()

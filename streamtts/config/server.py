@@ -1,0 +1,57 @@
+"""The server's config keys, on top of the pipeline's."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from streamtts.config.pipeline import Count, PipelineConfig, Positive, Section
+
+ORIGIN_FORM = 'an origin such as https://app.example, in lower case with no path, or "*"'
+HOSTNAME_FORM = 'a host name with no port, such as tts.example, "*.example" or "*"'
+Name = Annotated[str, Meta(min_length=1)]
+Origin = Annotated[str, Meta(pattern=r"^(\*|null|[a-z][a-z0-9+.-]*://[^/\sA-Z]+)$", description=ORIGIN_FORM)]
+Hostname = Annotated[str, Meta(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+)$", description=HOSTNAME_FORM)]
+
+
+class Limits(Section, frozen=True, kw_only=True):
+    # Turns speaking at once. None takes what the device can keep gapless.
+    turns: Count | None = None
+    # Turns waiting for one of those places. None takes as many as `turns`.
+    queued_turns: Annotated[int, Meta(ge=0, le=1 << 31)] | None = None
+    # Turns of any kind, the idle ones too.
+    open_turns: Count = 4096
+    turns_per_socket: Count = 512
+    sockets: Count = 4096
+    message_bytes: Count = 16 << 20
+    upload_bytes: Count = 32 << 20
+    text_chars: Count = 2_000_000
+    description_chars: Count = 2000
+    reference_s: Positive = 60.0
+    voices: Count = 1000
+    # A turn holds its next segment while this much audio is unsent, or, if paced, not yet played.
+    unsent_audio_s: Positive = 10.0
+    paced_lead_s: Positive = 2.0
+    silence_s: Positive = 4.0
+
+
+class Timeouts(Section, frozen=True, kw_only=True):
+    # Pipecat gives up after 3 s without audio, and these two may both come before the first.
+    text_wait_s: Positive = 1.0
+    queue_s: Positive = 1.0
+    turn_idle_s: Positive = 120.0
+    socket_idle_s: Positive = 600.0
+    stall_s: Positive = 30.0
+    drain_s: Positive = 25.0
+
+
+class Config(PipelineConfig, frozen=True, kw_only=True):
+    host: Name = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    api_keys: tuple[Name, ...] = ()
+    allowed_origins: tuple[Origin, ...] = ()
+    allowed_hosts: tuple[Hostname, ...] = ()
+    voice_dir: Name = "~/.local/share/streamtts/voices"
+    voice_aliases: dict[Name, Name] = msgspec.field(default_factory=dict)
+    limits: Limits = Limits()
+    timeouts: Timeouts = Timeouts()

@@ -1,0 +1,30 @@
+"""A turn's options, which every protocol fills in from its own fields."""
+
+from msgspec import Struct, field
+
+from streamtts_client.messages import Encoding, Reference
+
+
+class TurnOptions(Struct, frozen=True, kw_only=True):
+    """Ranges are the protocols' to check, as decoding does. None takes the model's value, or a random seed."""
+
+    # Repeated in each of the turn's events.
+    id: int = 0
+    voice: str = "default"
+    reference: Reference | None = None
+    description: str = ""
+    language: str | None = None
+    pronunciations: dict[str, str] = field(default_factory=dict)
+    sample_rate: int | None = None
+    encoding: Encoding = "pcm_s16le"
+    speed: float = 1.0
+    volume: float = 1.0
+    seed: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    paced: bool = False
+    logprobs: bool = False
+    word_times: bool = True
+    # How long text with no boundary waits for more. None takes `timeouts.text_wait_s`.
+    text_wait_s: float | None = None

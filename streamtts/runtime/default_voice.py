@@ -1,0 +1,42 @@
+"""A model with no voices of its own records one at start-up, so that `default` is always the same speaker."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamtts.contract.speech import Audio, Reference, Sampling, SegmentRequest, SpeechError
+
+if TYPE_CHECKING:
+    from streamtts.runtime.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
+
+TEXT = "Hello, and welcome. This is how I sound when I read a short line of text."
+TAKES = 3
+# Every later turn would inherit the fault of a take that stops early, runs on or is silent.
+SHORTEST_S, LONGEST_S, QUIETEST_PEAK = 2.5, 10, 0.03
+
+
+async def record_default(pipeline: Pipeline) -> Reference | None:
+    for seed in range(TAKES):
+        if (frames := await _take(pipeline, seed)) is not None:
+            return Reference(TEXT if pipeline.family.default_has_transcript else "", frames)
+    log.warning("The model could not record a default voice, so each turn that uses it gets a speaker of its own")
+    return None
+
+
+async def _take(pipeline: Pipeline, seed: int) -> np.ndarray | None:
+    rate = pipeline.family.frames_per_second
+    try:
+        with pipeline.speak(SegmentRequest(text=TEXT, sampling=Sampling(seed=seed)), int(LONGEST_S * rate)) as segment:
+            peaks = [np.abs(item.samples).max() async for item in segment if isinstance(item, Audio)]
+    except SpeechError as error:
+        if error.code == "internal":
+            raise
+        return None
+    ending = segment.ending
+    is_good = ending.reason == "stop" and len(ending.frames) >= SHORTEST_S * rate and max(peaks) >= QUIETEST_PEAK
+    return ending.frames if is_good else None

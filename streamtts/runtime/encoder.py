@@ -1,0 +1,47 @@
+"""The reference encoder: a clip takes far longer than a step, so it has an actor of its own."""
+
+import logging
+from collections import deque
+
+import numpy as np
+import torch
+from msgspec import Struct
+
+from streamtts.accel.graphs import GraphRunner
+from streamtts.actors.actor import Actor
+from streamtts.contract.speech import Ending, SpeechError
+from streamtts.models.family import Family
+from streamtts.vocoder.actor import Delivery
+
+log = logging.getLogger(__name__)
+
+
+class Clip(Struct):
+    id: int
+    samples: np.ndarray
+
+
+class Encoder(Actor[Clip, list[Delivery]]):
+    name = "encoder"
+
+    def __init__(self, family: Family, graphs: GraphRunner) -> None:
+        super().__init__()
+        self._family, self.graphs = family, graphs
+        self._clips: deque[Clip] = deque()
+
+    def receive(self, message: Clip) -> None:
+        self._clips.append(message)
+
+    def work(self) -> bool:
+        clip = self._clips.popleft()
+        try:
+            frames = self.graphs.run(self._family.encode, torch.tensor(clip.samples))
+            delivery = Delivery(clip.id, Ending("stop", 0.0, frames.to("cpu", self._family.frame_dtype).numpy()))
+        except SpeechError as refusal:
+            delivery = Delivery(clip.id, refusal)
+        except Exception as error:
+            log.exception("Encoding a reference failed")
+            self.graphs.synchronize()  # a faulted device raises again here, which kills the actor
+            delivery = Delivery(clip.id, SpeechError("internal", f"the encoder failed: {type(error).__name__}"))
+        self.outbox.put([delivery])
+        return bool(self._clips)

@@ -1,0 +1,128 @@
+"""Start-up, in order: load the model, compile, size the KV pool from what is left, capture graphs."""
+
+import os
+from typing import NamedTuple
+
+import torch
+
+from streamtts.accel.compile import compile_targets
+from streamtts.accel.device import is_out_of_memory, pick_device, pick_ops, runtime
+from streamtts.accel.graphs import GraphRunner
+from streamtts.backbones import sglang
+from streamtts.backbones.base import Backbone
+from streamtts.backbones.native import NativeBackbone, position_bytes
+from streamtts.config.pipeline import PipelineConfig
+from streamtts.contract.speech import StartupError
+from streamtts.engine.actor import Engine
+from streamtts.engine.runner import Runner
+from streamtts.engine.scheduler import Scheduler
+from streamtts.models import registry
+from streamtts.models.family import Family
+from streamtts.runtime.encoder import Encoder
+from streamtts.vocoder.actor import Vocoder
+from streamtts.vocoder.decoder import MAX_ROWS, StreamDecoder
+from streamtts.vocoder.policy import ChunkPolicy
+
+GB = 10**9
+# Outside PyTorch's allocator: the driver's context, kernels and graphs.
+DRIVER_BYTES = int(1.5 * GB)
+# Left free for the graphs' activations and for encoding a reference. A small card leaves what it can.
+WORKING_BYTES, LEAST_WORKING_BYTES = 4 * GB, 1 * GB
+CPU_KV_BYTES = 4 * GB
+
+
+class Loaded(NamedTuple):
+    family: Family
+    engine: Engine
+    vocoder: Vocoder
+    encoder: Encoder
+
+
+def load(config: PipelineConfig) -> Loaded:
+    device = pick_device(config.device)
+    if config.backbone == "sglang":  # finding random weights fetches only the config
+        sglang.check(registry.find(config.model, random_weights=True).config, device, config.engine.fp8)
+    try:
+        budget_bytes = _limit_memory(config, device)
+        family = load_family(config, device)
+        slots = config.engine.max_batch or (16 if device.type == "cpu" else 256)
+        vocoder = _build_vocoder(config, family, device, slots)
+        engine = build_engine(config, family, device, slots, _kv_positions(config, family, device, slots, budget_bytes))
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise StartupError(f"too little memory on {device} for {config.model}") from error
+    return Loaded(family, engine, vocoder, Encoder(family, GraphRunner(device, 0)))
+
+
+def load_family(config: PipelineConfig, device: torch.device) -> Family:
+    checkpoint, on_cpu = registry.find(config.model, config.random_weights), device.type == "cpu"
+    if config.engine.fp8 and (device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 9)):
+        raise StartupError("engine.fp8 needs an NVIDIA GPU of compute capability 8.9 or more")
+    checkpoint.device, checkpoint.ops, checkpoint.fp8 = device, pick_ops(device, config.kernels), config.engine.fp8
+    checkpoint.dtype = _dtype(config.engine.dtype, "float32" if on_cpu else "bfloat16")
+    checkpoint.codec_dtype = _dtype(config.vocoder.dtype, "float32" if on_cpu else "float16")
+    family = registry.build(checkpoint)
+    if config.compile_level == "partial":
+        compile_targets(family, family.compile_targets)
+    return family
+
+
+def build_engine(config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int) -> Engine:
+    build = sglang.build if config.backbone == "sglang" else NativeBackbone
+    backbone: Backbone = build(family.stacks, family.context, slots, positions)
+    graphs, chunk = _graph_runner(config, device), config.engine.prefill_chunk
+    runner = Runner(family, backbone, graphs, slots, chunk)
+    with graphs.active():
+        runner.capture()
+    lookahead = device.type != "cpu" if config.engine.lookahead is None else config.engine.lookahead
+    return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache), runner, lookahead)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device, slots: int) -> Vocoder:
+    # A stream outlives its engine slot until its last chunk is decoded.
+    decoder = StreamDecoder(family, _graph_runner(config, device), slots + min(slots, MAX_ROWS))
+    policy = ChunkPolicy(config.vocoder, family.info.sample_rate, family.codec.samples_per_frame, decoder.lag_samples)
+    with decoder.graphs.active():
+        decoder.capture(policy.max_frames)
+    return Vocoder(decoder, policy, family.stacks[0].ops.ragged)
+
+
+def _graph_runner(config: PipelineConfig, device: torch.device) -> GraphRunner:
+    return GraphRunner(device, config.max_graphs if config.graphs else 0)
+
+
+def _dtype(name: str, auto: str) -> torch.dtype:
+    return getattr(torch, auto if name == "auto" else name)
+
+
+def _limit_memory(config: PipelineConfig, device: torch.device) -> int:
+    if (api := runtime(device)) is None:
+        return 0
+    api.set_device(device)
+    free, total = api.mem_get_info(device)
+    if config.memory_gb is None:
+        return int(0.9 * free) + api.memory_reserved(device) - DRIVER_BYTES
+    budget = max(0, min(int(config.memory_gb * GB), free) - DRIVER_BYTES)
+    api.set_per_process_memory_fraction(budget / total, device)
+    return budget
+
+
+def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:
+    if config.engine.kv_positions:
+        return config.engine.kv_positions
+    pool_bytes, each = CPU_KV_BYTES, position_bytes(family.stacks)
+    if api := runtime(device):
+        api.empty_cache()
+        left_bytes = budget_bytes - api.memory_reserved(device)
+        if (short_bytes := family.context * each + LEAST_WORKING_BYTES - left_bytes) > 0:
+            raise StartupError(
+                f"too little memory on {device} for {config.model}: it needs {short_bytes / GB:.1f} GB more; "
+                "a higher memory_gb, or a lower engine.max_batch or engine.kv_positions, may let it fit"
+            )
+        pool_bytes = left_bytes - WORKING_BYTES
+    return min(slots * family.context, max(family.context, pool_bytes // each))

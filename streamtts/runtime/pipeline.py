@@ -1,0 +1,186 @@
+"""The event loop's handle on the actors: segments in, audio out."""
+
+import asyncio
+import itertools
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from streamtts.accel.graphs import GraphRunner
+from streamtts.actors.mailbox import LoopMailbox
+from streamtts.actors.supervisor import Supervisor
+from streamtts.config.pipeline import PipelineConfig
+from streamtts.contract.speech import Audio, Codes, Ending, Reference, SegmentRequest, SpeechError, StartupError, Stats
+from streamtts.engine.messages import Abort, Request
+from streamtts.engine.randomness import random_key
+from streamtts.runtime.default_voice import record_default
+from streamtts.runtime.encoder import Clip
+from streamtts.runtime.loading import load, usable_cores
+from streamtts.runtime.warmups import WARMUPS
+from streamtts.vocoder.actor import Delivery
+
+# What a segment is taken to reserve of the KV pool, reference and text included, as seconds of frames.
+USUAL_SEGMENT_S = 20
+RANDOM_CHARS_PER_SECOND = 15
+# Each torch call lets go of the GIL, and by default would wait up to 5 ms to get it back from a busy thread.
+GIL_SWITCH_S = 0.0005
+
+
+class Segment:
+    """Iterate for its audio. Leaving its `with` block cancels it, unless it has ended."""
+
+    ending: Ending
+
+    def __init__(self, cancel: Callable[[], None]) -> None:
+        self.events: asyncio.Queue[Audio | Codes | Ending | SpeechError] = asyncio.Queue()
+        self._cancel = cancel
+
+    def __enter__(self) -> "Segment":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cancel()
+
+    def __aiter__(self) -> AsyncIterator[Audio | Codes]:
+        return self
+
+    async def __anext__(self) -> Audio | Codes:
+        event = await self.events.get()
+        if isinstance(event, SpeechError):
+            raise event
+        if isinstance(event, Ending):
+            self.ending = event
+            raise StopAsyncIteration
+        return event
+
+    async def finish(self) -> Ending:
+        """Waits for the end, discarding the audio."""
+        with self:
+            async for _ in self:
+                pass
+        return self.ending
+
+
+class Pipeline:
+    """Making one blocks while the model loads. Everything else belongs to the loop that calls `start`."""
+
+    def __init__(self, config: PipelineConfig) -> None:
+        self._config = config
+        self.family, self.engine, self.vocoder, self._encoder = load(config)
+        self.info, self.device = self.family.info, self._encoder.graphs.device
+        self.voices: dict[str, Reference | None] = {"default": None, **self.family.voices}
+        stats, turn_positions = self.engine.stats, int(USUAL_SEGMENT_S * self.family.frames_per_second)
+        turns = min(stats.slots, max(1, stats.kv_positions // turn_positions))
+        self.capacity = min(turns, 4 * usable_cores()) if self.device.type == "cpu" else turns
+        self.on_step: Callable[[float], None] = lambda seconds: None
+        self._ids = itertools.count()
+        self._segments: dict[int, Segment] = {}
+        self._supervisor: Supervisor | None = None
+        self._failed, self._cause = asyncio.Event(), ""
+
+    async def start(self) -> None:
+        sys.setswitchinterval(GIL_SWITCH_S)
+        self.engine.outbox, self.engine.on_step = self.vocoder.inbox, lambda seconds: self.on_step(seconds)
+        self.vocoder.outbox = self._encoder.outbox = LoopMailbox(self._deliver)
+        self._supervisor = Supervisor(self._fail)
+        self._supervisor.start(self.engine, self._thread_setting(self.engine.runner.graphs))
+        self._supervisor.start(self.vocoder, self._thread_setting(self.vocoder.decoder.graphs))
+        self._supervisor.start(self._encoder, self._thread_setting(self._encoder.graphs))
+        try:
+            if self.voices["default"] is None and not self._config.random_weights:
+                self.voices["default"] = await record_default(self)
+            for name in self._config.warmups:
+                await WARMUPS[name](self)
+        except SpeechError as error:
+            await self.stop()
+            raise StartupError(f"warm-up failed: {error.message}") from error
+        self._supervisor.watch(self._config.hang_timeout_s)  # only now, as a warm-up may compile for minutes
+
+    async def stop(self) -> None:
+        self._end_all("the server is stopping")
+        if self._supervisor:
+            await self._supervisor.stop()
+
+    async def failure(self) -> str:
+        """Returns the cause once an actor has died or hung. Every segment fails from then on."""
+        await self._failed.wait()
+        return self._cause
+
+    def speak(self, request: SegmentRequest, max_frames: int | None = None) -> Segment:
+        family, sampling = self.family, request.sampling
+        prompt = family.prompt(request.text, request.reference, request.description)
+        room = min(family.context, self.engine.stats.kv_positions) - len(prompt.ids) - family.delay_steps
+        if room < family.frames_per_second:
+            raise SpeechError("too_long", "the reference and the text leave the model no room to speak")
+        segment_id, segment = self._open()
+        self.engine.inbox.put(
+            Request(
+                id=segment_id,
+                prompt=prompt,
+                max_steps=min(max_frames or self._max_frames(request), room) + family.delay_steps,
+                fixed_length=self._config.random_weights,
+                random_key=random_key(sampling.seed, request.index),
+                temperature=family.temperature if sampling.temperature is None else sampling.temperature,
+                top_k=family.top_k if sampling.top_k is None else sampling.top_k,
+                top_p=family.top_p if sampling.top_p is None else sampling.top_p,
+                logprobs=request.logprobs,
+                dry_at_s=request.dry_at_s,
+                speed=request.speed,
+            )
+        )
+        return segment
+
+    async def encode(self, samples: np.ndarray, text: str) -> Reference:
+        """`samples` are mono float32 at `info.reference_sample_rate`."""
+        clip_id, job = self._open()
+        self._encoder.inbox.put(Clip(clip_id, samples))
+        return Reference(text, (await job.finish()).frames)
+
+    def stats(self) -> Stats:
+        return replace(self.engine.stats, vocoder_streams=self.vocoder.stream_count)
+
+    def _max_frames(self, request: SegmentRequest) -> int:
+        if not self._config.random_weights:
+            return self.family.max_frames(request.text)
+        seconds = len(request.text) / RANDOM_CHARS_PER_SECOND
+        return self._config.random_frames or max(1, round(seconds * self.family.frames_per_second))
+
+    @contextmanager
+    def _thread_setting(self, graphs: GraphRunner) -> Iterator[None]:
+        # The engine and the vocoder run at the same time, and their thread pools must not fight over cores.
+        torch.set_num_threads(self._config.cpu_threads or max(1, min(4, usable_cores() // 2)))
+        with graphs.active():
+            yield
+
+    def _open(self) -> tuple[int, Segment]:
+        if self._cause:
+            raise SpeechError("internal", self._cause)
+        segment_id = next(self._ids)
+        self._segments[segment_id] = Segment(partial(self._cancel, segment_id))
+        return segment_id, self._segments[segment_id]
+
+    def _cancel(self, segment_id: int) -> None:
+        if self._segments.pop(segment_id, None):
+            self.engine.inbox.put(Abort(segment_id))
+
+    def _deliver(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            if segment := self._segments.get(delivery.id):
+                segment.events.put_nowait(delivery.event)
+                if isinstance(delivery.event, Ending):
+                    del self._segments[delivery.id]
+                elif isinstance(delivery.event, SpeechError):
+                    self._cancel(delivery.id)  # if the vocoder failed it, the engine does not know
+
+    def _fail(self, cause: str) -> None:
+        self._end_all(cause)
+        self._failed.set()
+
+    def _end_all(self, cause: str) -> None:
+        self._cause = self._cause or cause
+        self._deliver([Delivery(segment_id, SpeechError("internal", cause)) for segment_id in self._segments])

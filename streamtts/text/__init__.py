@@ -1,0 +1,1 @@
+"""From the caller's text to segments that a model can speak."""

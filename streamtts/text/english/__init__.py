@@ -1,0 +1,1 @@
+"""Spells English out for a model that reads letters only."""

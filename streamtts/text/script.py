@@ -1,0 +1,47 @@
+"""A turn's input in the order it came: text, flushes and the end."""
+
+from collections import deque
+from enum import Enum
+
+from streamtts.contract.speech import ModelInfo
+from streamtts.text.segmenter import Piece, Segmenter
+
+
+class Mark(Enum):
+    FLUSH = "flush"
+    END = "end"
+
+
+class Script:
+    """Keeps text that follows a mark from the segmenter until the mark is popped, so the mark keeps its place."""
+
+    def __init__(self, info: ModelInfo) -> None:
+        self._segmenter = Segmenter(info)
+        self._mark: Mark | None = None
+        self._held: deque[str | Mark] = deque()
+
+    @property
+    def pending(self) -> bool:
+        """Text is waiting for a boundary."""
+        return self._segmenter.pending
+
+    def push(self, item: str | Mark) -> None:
+        if self._mark is not None:
+            self._held.append(item)
+        elif isinstance(item, Mark):
+            self._segmenter.flush()
+            self._mark = item
+        else:
+            self._segmenter.push(item)
+
+    def cut(self) -> None:
+        """Gives up waiting for a boundary."""
+        self._segmenter.flush()
+
+    def pop(self) -> Piece | Mark | None:
+        if (piece := self._segmenter.pop()) is not None:
+            return piece
+        mark, self._mark = self._mark, None
+        while self._held and self._mark is None:
+            self.push(self._held.popleft())
+        return mark

@@ -1,0 +1,88 @@
+"""Estimates when each of the caller's words is heard, from its length and the voice's pace."""
+
+from collections import deque
+
+from streamtts.text.boundaries import has_pause, has_stop
+from streamtts.text.lexer import IDEOGRAPHS
+from streamtts.text.patterns import Pattern
+from streamtts.text.segmenter import Piece
+from streamtts_client.messages import Word
+
+# Lengths are in beats: the time that one letter takes. The first five figures were fitted to nano's default voice.
+_BEAT_S = 0.065
+_LEAD_IN_BEATS = 0.5
+_WORD_BEATS = 0.15
+_PAUSE_BEATS = 5.5
+_TAIL_BEATS = 2.8
+_SYLLABLE_BEATS = 3.2  # an ideograph, a kana or a Hangul block
+_DIGIT_BEATS = 6.0
+# How much speech the assumed pace counts for, against what the turn has shown.
+_PRIOR_BEATS = 30.0
+# A segment is taken to last at least this share of its estimate; past that, no word ends later than the audio so far.
+_CERTAIN_SHARE = 0.6
+
+_LETTER = Pattern(r"[\p{L}\p{M}]")
+_SYLLABLE = Pattern(rf"[{IDEOGRAPHS}\p{{Hangul}}]")
+_DIGIT = Pattern(r"\d")
+
+
+class WordTimer:
+    """Times are seconds of the turn's output audio. Words come out once each, in order, and never overlap."""
+
+    def __init__(self, speed: float = 1.0) -> None:
+        self._heard_s = _PRIOR_BEATS * _BEAT_S / speed
+        self._heard_beats = _PRIOR_BEATS
+        self._waiting: deque[Word] = deque()
+        self._start_s = 0.0
+        self._beats = 0.0
+        self._sent_s = 0.0
+
+    @property
+    def _beat_s(self) -> float:
+        return self._heard_s / self._heard_beats
+
+    def begin(self, piece: Piece, start_s: float) -> None:
+        beat_s, at = self._beat_s, _LEAD_IN_BEATS
+        pause = 0.0
+        for word in piece.words:
+            if beats := _beats(word.spoken):
+                at, pause = at + pause, 0.0
+            self._waiting.append(Word(word.text, start_s + at * beat_s, start_s + (at + beats) * beat_s))
+            at += beats
+            if has_pause(word.spoken) or has_stop(word.spoken):
+                pause = _PAUSE_BEATS
+        self._start_s = start_s
+        # The rest of a word that was too long for one segment has sound but no words, and shows nothing of the pace.
+        self._beats = at + _TAIL_BEATS if piece.spoken and piece.words else 0.0
+
+    def advance(self, audio_s: float) -> list[Word]:
+        """The words to send before the audio that brings the turn to `audio_s`."""
+        latest_s = max(audio_s, self._start_s + _CERTAIN_SHARE * self._beats * self._beat_s)
+        words = []
+        while self._waiting and self._waiting[0].start < audio_s:
+            words.append(self._take(latest_s))
+        return words
+
+    def finish(self, audio_s: float) -> list[Word]:
+        """The rest of the piece's words, now that its audio has ended at `audio_s`."""
+        words = [self._take(audio_s) for _ in range(len(self._waiting))]
+        # A segment that ran away or broke off must not set the pace.
+        expected_s = self._beats * self._beat_s
+        if expected_s / 3 < audio_s - self._start_s < expected_s * 3:
+            self._heard_s += audio_s - self._start_s
+            self._heard_beats += self._beats
+        self._beats = 0.0
+        return words
+
+    def _take(self, latest_s: float) -> Word:
+        word = self._waiting.popleft()
+        start_s = max(self._sent_s, min(word.start, latest_s))
+        self._sent_s = max(start_s, min(word.end, latest_s))
+        return Word(word.text, round(start_s, 3), round(self._sent_s, 3))
+
+
+def _beats(spoken: str) -> float:
+    syllables = len(_SYLLABLE.findall(spoken))
+    letters = len(_LETTER.findall(spoken)) - syllables
+    beats = letters + syllables * _SYLLABLE_BEATS + len(_DIGIT.findall(spoken)) * _DIGIT_BEATS
+    return beats + _WORD_BEATS * len(spoken.split()) if beats else 0.0

@@ -1,0 +1,109 @@
+import pytest
+
+from streamtts.contract.speech import ModelInfo
+from streamtts.text.segmenter import Segmenter
+
+LETTERS = ModelInfo(name="letters", sample_rate=22050, features=frozenset(), max_segment_chars=200, letters_only=True)
+
+
+def said(text):
+    segmenter = Segmenter(LETTERS)
+    segmenter.push(text)
+    segmenter.flush()
+    return " ".join(piece.spoken for piece in iter(segmenter.pop, None)).lower()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("0, 42, 1,205 and 3.14", "zero, forty-two, one thousand two hundred and five and three point one four"),
+        ("-7, .5 and 007", "minus seven, point five and zero zero seven"),
+        ("5000000 or 4815162", "five million or four eight one five one six two"),
+        ("the 1st, 22nd and 100th", "the first, twenty-second and one hundredth"),
+        ("in 1999, 2005 and the 1980s", "in nineteen ninety-nine, two thousand and five and the nineteen eighties"),
+        ("1990-1995", "nineteen ninety to nineteen ninety-five"),
+        ("pages 5–10", "pages five to ten"),
+        ("1/2 or 2 3/4 or 1½", "one half or two and three quarters or one and one half"),
+        ("open 24/7", "open twenty-four seven"),
+        ("version 1.2.3", "version one dot two dot three"),
+        ("COVID-19", "covid nineteen"),
+        ("１２ or ٣", "twelve or three"),
+    ],
+)
+def test_numbers(text, words):
+    assert said(text) == words
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("$1, $3.14 or $0.01", "one dollar, three dollars and fourteen cents or one cent"),
+        ("£2.50 or 20 €", "two pounds and fifty pence or twenty euros"),
+        ("$2.5 million, $5k", "two point five million dollars, five thousand dollars"),
+        ("$5-$10/month", "five dollars to ten dollars per month"),
+        ("$5-10 million", "five to ten million dollars"),
+        ("$3M-$5M", "three million dollars to five million dollars"),
+        ("250-1250 mg", "two hundred and fifty to one thousand two hundred and fifty milligrams"),
+        ("for 30s in the 30s", "for thirty seconds in the thirties"),
+        ("-$1999", "minus one thousand nine hundred and ninety-nine dollars"),
+        ("up 12.5%", "up twelve point five percent"),
+        ("1 km, 21 km, 60mph", "one kilometer, twenty-one kilometers, sixty miles per hour"),
+        ("-3°C at 6 ft. today", "minus three degrees celsius at six feet today"),
+        ("49 µm", "forty-nine micrometers"),
+        ("20 m²", "twenty meters squared"),
+    ],
+)
+def test_money_and_measures(text, words):
+    assert said(text) == words
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("2024-03-05", "march fifth, twenty twenty-four"),
+        ("3/14/2023", "march fourteenth, twenty twenty-three"),
+        ("25/12/2023", "december twenty-fifth, twenty twenty-three"),
+        ("Jan. 5, 1999", "january fifth, nineteen ninety-nine"),
+        ("4 July 1776", "fourth of july seventeen seventy-six"),
+        ("10:05am, 9:00 PM, 3:00", "ten oh five ay em, nine pee em, three o'clock"),
+        ("14:30 or 9am-5pm", "fourteen thirty or nine ay em to five pee em"),
+        ("(555) 123-4567", "five five five, one two three, four five six seven"),
+        ("555-0199", "five five five, zero one nine nine"),
+        ("+44 20 7946 0958", "plus four four two zero seven nine four six zero nine five eight"),
+        ("Call 911", "call nine one one"),
+    ],
+)
+def test_dates_times_and_phone_numbers(text, words):
+    assert said(text) == words
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "Dr. Okafor owes $3.14 by 5 p.m. today.",
+            "doctor okafor owes three dollars and fourteen cents by five pee em today.",
+        ),
+        ("J. K. Rowling left the U.S.", "jay kay rowling left the you ess."),
+        ("NASA has an API, OK?", "nasa has an ay pee eye, okay?"),
+        ("DO NOT STOP", "do not stop"),
+        ("A man and I took plan A to gate B12.", "a man and i took plan ay to gate bee twelve."),
+        ("12 Main St. in St. Louis", "twelve main street in saint louis"),
+        ("Mrs. Lee vs. Mr Li, e.g. No. 5, etc.", "missus lee versus mister li, for example number five, et cetera."),
+        ("No. Say no.", "no. say no."),
+        ("AT&T & C++", "ay tee and tee and see plus plus"),
+        ("4 * 5 = 20, x ≤ π", "four times five equals twenty, ex at most pi"),
+        ("10 - 4 = 6", "ten minus four equals six"),
+        ("ana_lee@example.com.", "ana underscore lee at example dot com."),
+        ("https://example.org/my-page", "example dot org slash my dash page"),
+        ("“It’s a café”—he said (twice).", "it's a cafe, he said, twice."),
+        ("Straße, Søren", "strasse, soren"),
+    ],
+)
+def test_abbreviations_symbols_and_addresses(text, words):
+    assert said(text) == words
+
+
+@pytest.mark.parametrize("form", ["{}", "${}", "{}th", "0.{}", "{} km", "${} million"])
+def test_a_huge_number_is_read_digit_by_digit(form):
+    assert said(form.format("7" * 5000)).split().count("seven") == 5000

@@ -1,0 +1,80 @@
+import random
+from itertools import pairwise
+
+import pytest
+
+from streamtts.contract.speech import ModelInfo
+from streamtts.text.segmenter import Segmenter
+from streamtts.text.words import WordTimer
+
+LETTERS = ModelInfo(name="letters", sample_rate=22050, features=frozenset(), max_segment_chars=200, letters_only=True)
+SENTENCE = "Your order left the depot this morning and should arrive soon."
+
+
+def pieces(text):
+    segmenter = Segmenter(LETTERS)
+    segmenter.push(text)
+    segmenter.flush()
+    return list(iter(segmenter.pop, None))
+
+
+def timed(timer, text, start_s, end_s):
+    (piece,) = pieces(text)
+    timer.begin(piece, start_s)
+    return timer.advance(end_s) + timer.finish(end_s)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_the_callers_words_come_once_in_order_and_never_after_their_audio(seed):
+    rng = random.Random(seed)
+    text = f"## Hi!\n**Dr. Okafor** owes $3.14, “today”. {SENTENCE} 🎉"
+    timer, audio_s, words = WordTimer(rng.uniform(0.5, 2)), 0.0, []
+    for piece in pieces(text):
+        timer.begin(piece, audio_s)
+        for _ in range(rng.randint(1, 15) if piece.spoken else 0):
+            sent_s, audio_s = audio_s, round(audio_s + rng.uniform(0.02, 0.6), 3)
+            due = timer.advance(audio_s)
+            assert all(word.start >= sent_s for word in due)
+            words += due
+        rest = timer.finish(audio_s)
+        assert all(word.start >= audio_s for word in rest)
+        words += rest
+    assert [word.text for word in words] == text.split()
+    assert all(word.start <= word.end <= following.start for word, following in pairwise(words))
+
+
+def test_an_interrupted_turn_has_sent_the_words_heard_and_not_the_rest():
+    timer = WordTimer()
+    timer.begin(pieces("Your balance is one hundred and twenty dollars as of this morning.")[0], 0.0)
+    assert [word.text for word in timer.advance(0.8)] == ["Your", "balance", "is"]
+
+
+def test_a_word_lasts_as_long_as_what_is_said_for_it():
+    short, amount, emoji = timed(WordTimer(), "Payable $777.77 🎉", 0.0, 9.0)
+    assert amount.end - amount.start > 4 * (short.end - short.start)
+    assert emoji.start == emoji.end
+
+
+@pytest.mark.parametrize("first_s", [2.6, 6.0])
+def test_each_segment_starts_where_its_audio_does(first_s):
+    timer = WordTimer()
+    assert timed(timer, SENTENCE, 0.0, first_s)[-1].end <= first_s
+    assert first_s <= timed(timer, SENTENCE, first_s, 2 * first_s)[0].start < first_s + 0.15
+
+
+def test_the_pace_of_a_slow_voice_is_learned():
+    timer = WordTimer()
+    last_words = [timed(timer, SENTENCE, 6.0 * index, 6.0 * index + 6)[-1] for index in range(4)]
+    assert last_words[0].end < 4.5
+    assert 5.2 < last_words[3].end - 18 <= 6
+
+
+def test_a_runaway_segment_does_not_set_the_pace():
+    timer = WordTimer()
+    before = timed(timer, SENTENCE, 0.0, 30.0)
+    assert timed(timer, SENTENCE, 30.0, 60.0)[-1].start - 30 == pytest.approx(before[-1].start, abs=0.002)
+
+
+def test_speed_scales_the_times():
+    usual, double = (timed(WordTimer(speed), SENTENCE, 0.0, 9.0)[-1] for speed in (1.0, 2.0))
+    assert double.start == pytest.approx(usual.start / 2, abs=0.002)
