@@ -29,7 +29,7 @@ def hum(hz=180, seconds=1.5, rate=24000, pause_s=0.25):
     return (0.25 * voiced * syllables * (time < seconds - pause_s)).astype(np.float32)
 
 
-def record(samples=None, kind="wav", rate=24000, layout="mono"):
+def record(samples=None, kind="wav", rate=24000, layout="mono", title=""):
     """A file of mono `samples` in every channel, or of `samples` with a column for each."""
     samples = hum(rate=rate) if samples is None else samples
     if samples.ndim == 1:
@@ -38,6 +38,8 @@ def record(samples=None, kind="wav", rate=24000, layout="mono"):
     file = io.BytesIO()
     with av.open(file, "w", muxer, {"fflags": "bitexact"}) as container:
         stream = container.add_stream(codec, rate, layout=layout)
+        if title:
+            container.metadata["title"] = title
         frame = av.AudioFrame.from_ndarray(samples.astype(np.float32).reshape(1, -1), "flt", layout)
         frame.sample_rate, frame.pts = rate, 0
         container.mux(stream.encode(frame) + stream.encode(None))

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import soxr
@@ -72,8 +72,10 @@ def _decode(data: bytes, max_s: float, warnings: list[str]) -> Iterator[tuple[in
     import av
 
     seconds, damaged = 0.0, False
+    # PyAV 18 fails on a tag that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
     try:
-        with av.open(io.BytesIO(data), "r", options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=_OPTIONS, **lenient) as container:
             if not container.streams.audio:
                 raise _refusal("has no audio track")
             for packet in container.demux(container.streams.audio[0]):

@@ -56,6 +56,13 @@ def test_speech_in_only_the_second_channel_is_kept(kind):
     assert similarity(clip.samples, hum(rate=16000)) > 0.99
 
 
+@pytest.mark.parametrize("kind", ["wav", "flac"])
+def test_a_tag_in_latin_1_does_not_matter(kind):
+    data = record(kind=kind, title="Andre's voice")
+    assert b"Andre" in data
+    assert read(data.replace(b"Andre", "André".encode("latin-1"))).seconds == pytest.approx(1.5)
+
+
 def test_a_wav_of_unknown_length_is_read_to_its_end():
     data = bytearray(record())
     size_at = data.index(b"data") + 4
