@@ -10,7 +10,7 @@ import yaml
 from msgspec import inspect
 
 from streamtts.config.pipeline import WARMUPS, Section
-from streamtts.config.server import Config
+from streamtts.config.server import ApiKey, Config
 from streamtts.contract.speech import StartupError
 from streamtts.textfile import read_text
 
@@ -38,7 +38,16 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     for name in config.warmups:
         if name not in WARMUPS:
             raise ConfigError(f"unknown warm-up {name!r} in warmups; allowed: {', '.join(WARMUPS)}")
+    _check_keys_differ(config.api_keys)
     return config
+
+
+def _check_keys_differ(entries: tuple[str | ApiKey, ...]) -> None:
+    """Otherwise the order of the list would decide what a key may do."""
+    named = [entry for entry in entries if isinstance(entry, ApiKey)]
+    for entry in named:
+        if entry.key in entries or sum(entry.key == other.key or entry.name == other.name for other in named) > 1:
+            raise ConfigError(f"the entry {entry.name!r} of api_keys shares its name or its key with another")
 
 
 def parse_yaml(text: str) -> Any:
@@ -113,6 +122,9 @@ def _describe(kind: inspect.Type) -> str:
             return f"a list, each item {_describe(kind.item_type)}"
         case inspect.DictType():
             return f"a mapping from {_describe(kind.key_type)} to {_describe(kind.value_type)}"
+        case inspect.StructType():
+            fields = (f"{f.name} ({'' if f.required else 'optional: '}{_describe(f.type)})" for f in kind.fields)
+            return f"a mapping of {', '.join(fields)}"
         case inspect.BoolType():
             return "true or false"
     return "null"

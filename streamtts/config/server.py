@@ -12,6 +12,17 @@ HOSTNAME_FORM = 'a host name with no port, such as tts.example, "*.example" or "
 Name = Annotated[str, Meta(min_length=1)]
 Origin = Annotated[str, Meta(pattern=r"^(\*|null|[a-z][a-z0-9+.-]*://[^/\sA-Z]+)$", description=ORIGIN_FORM)]
 Hostname = Annotated[str, Meta(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+)$", description=HOSTNAME_FORM)]
+KeyName = Annotated[str, Meta(pattern=r"^[\w.@-]{1,64}\Z", description="up to 64 letters, digits or any of . _ @ -")]
+
+
+class ApiKey(Section, frozen=True, kw_only=True):
+    # Labels the key's turns in logs and metrics.
+    name: KeyName
+    key: Name
+    # May add and delete voices.
+    manage: bool = False
+    # The most turns that it may have speaking or queued. None sets no cap of its own.
+    turns: Count | None = None
 
 
 class Limits(Section, frozen=True, kw_only=True):
@@ -48,7 +59,8 @@ class Timeouts(Section, frozen=True, kw_only=True):
 class Config(PipelineConfig, frozen=True, kw_only=True):
     host: Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
-    api_keys: tuple[Name, ...] = ()
+    # A plain string is a key with no name, which may do everything.
+    api_keys: tuple[Name | ApiKey, ...] = ()
     allowed_origins: tuple[Origin, ...] = ()
     allowed_hosts: tuple[Hostname, ...] = ()
     voice_dir: Name = "~/.local/share/streamtts/voices"

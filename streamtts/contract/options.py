@@ -28,3 +28,5 @@ class TurnOptions(Struct, frozen=True, kw_only=True):
     word_times: bool = True
     # How long text with no boundary waits for more. None takes `timeouts.text_wait_s`.
     text_wait_s: float | None = None
+    # Of the API key that opened the turn; "" if it has no name, or the server has no keys.
+    key_name: str = ""

@@ -9,16 +9,16 @@ from fnmatch import fnmatchcase
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from streamtts.config import Config
+from streamtts.config import ApiKey, Config
 from streamtts.contract.speech import SpeechError
 from streamtts.server.responses import refuse
 
 PROBES = ("/health", "/ready")
 
 
-def api_keys(config: Config) -> tuple[str, ...]:
-    key = os.environ.get("STREAMTTS_API_KEY", "").strip()
-    return (*config.api_keys, key) if key else config.api_keys
+def api_keys(config: Config) -> list[ApiKey]:
+    entries = [*config.api_keys, os.environ.get("STREAMTTS_API_KEY", "").strip()]
+    return [ApiKey(name="", key=entry, manage=True) if isinstance(entry, str) else entry for entry in entries if entry]
 
 
 def is_loopback(host: str) -> bool:
@@ -31,7 +31,7 @@ class Access:
 
     def __init__(self, app: ASGIApp, config: Config) -> None:
         self._app = app
-        self._digests = [_digest(key) for key in api_keys(config)]
+        self._digests = [_digest(key.key) for key in api_keys(config)]
         self._origins = config.allowed_origins
         self._hosts = [host.lower() for host in ("localhost", "*.localhost", config.host, *config.allowed_hosts)]
         # A server bound wider is reached by names that we cannot guess, such as a container's.

@@ -131,7 +131,7 @@ def test_open_webui_finds_the_models_and_voices(nano):
     [
         *[(openai(blank), "input") for blank in ("", " \n\u3000", None, 5)],
         *[(cartesia(blank), "transcript") for blank in ("", "\t", None, '<break time="1s" />')],
-        (openai(speed=4), "speed"),
+        (openai(speed=4.1), "speed"),
         (openai(speed=0), "speed"),
         (openai(response_format="ogg"), "response_format` must be one of mp3, opus"),
         (openai(stream_format="json"), "stream_format"),

@@ -17,7 +17,7 @@ SAMPLE_BYTES: dict[str, int] = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "ala
 # Every float has both bounds, which also refuses NaN and the infinities.
 TurnId = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 SampleRate = Annotated[int, Meta(ge=8000, le=48000)]
-Speed = Annotated[float, Meta(ge=0.5, le=2)]
+Speed = Annotated[float, Meta(ge=0.25, le=4)]
 Volume = Annotated[float, Meta(ge=0, le=4)]
 Language = Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,4}\Z")]  # a BCP 47 tag
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
