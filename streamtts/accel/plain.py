@@ -11,7 +11,8 @@ from torch import Tensor
 GREEDY_BELOW = 1e-5
 FP8_MAX = 448.0
 
-# A tensor is Snake's alpha for each channel; a float is a leaky ReLU's slope.
+# A tensor [2, channels] is Snake, x + sin²(alpha x) / beta: alphas, then betas.
+# A float is a leaky ReLU's slope.
 Activation = Tensor | float | None
 
 
@@ -79,8 +80,8 @@ class Clock(NamedTuple):
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
     if isinstance(activation, Tensor):
-        wide = x.to(activation.dtype)
-        return torch.addcdiv(wide, (wide * activation).sin_().square_(), activation + 1e-9).to(x.dtype)
+        wide, (alpha, beta) = x.to(activation.dtype), activation
+        return torch.addcdiv(wide, (wide * alpha).sin_().square_(), beta).to(x.dtype)
     return x if activation is None else F.leaky_relu(x, activation)
 
 

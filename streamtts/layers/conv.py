@@ -58,8 +58,10 @@ class Signal:
         return self.with_history(ops, owner, lag - self.lag)[:, : self.values.shape[1]]
 
 
-def snake(alpha: Tensor) -> Activation:
-    return alpha.flatten().to(torch.promote_types(alpha.dtype, torch.float32))
+def snake(alpha: Tensor, beta: Tensor | None = None) -> Activation:
+    """x + sin²(alpha x) / beta for each channel. In the usual Snake, beta is alpha."""
+    wide = torch.promote_types(alpha.dtype, torch.float32)
+    return torch.stack([alpha.flatten().to(wide), (alpha if beta is None else beta).flatten().to(wide) + 1e-9])
 
 
 class Conv:

@@ -127,7 +127,7 @@ def test_logits_that_are_not_numbers_still_give_a_token_of_the_vocabulary(tuned,
 def test_streaming_convolution(tuned, activation, into, out, taps):
     """Three rows: one starts its stream, one is midway with a short count, one runs past its end."""
     dtype = torch.float16 if DEVICE == "cuda" else torch.float32
-    activation = randn(into, dtype=torch.float32).abs() + 0.5 if activation == "snake" else activation
+    activation = randn(2, into, dtype=torch.float32).abs() + 0.5 if activation == "snake" else activation
     clock, history = Clock(ints(3, 0, 2), ints(0, 9, 5), ints(4, 1, 3), ints(4, 10, 6), 4), 3 * (taps - 1)
     x, skip, tails = (randn(*shape, dtype=dtype) for shape in [(3, 80, into), (3, 90, out), (4, history, into)])
     weight, bias = randn(out, taps, 1 if into == out else into, dtype=dtype) / 8, randn(out, dtype=dtype)

@@ -47,7 +47,7 @@ def window(
                 )
             else:
                 sine = tl.sin(alphas * values)
-            values += sine * sine * (1 / (alphas + 1e-9))
+            values += sine * sine * (1 / tl.load(alpha + width + channels, channels < width, 1.0))
         else:
             values = tl.where(values < 0, values * slope, values)
         if tails is not None:

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from streamtts.accel.plain import Activation
+from streamtts.layers.blocks import ConvNeXt, WindowedTransformer
 from streamtts.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
 from streamtts.layers.weights import Weights
-from streamtts.models.fish.stacks import WindowedTransformer
+from streamtts.models.fish.stacks import codec_transformer
 
 SAMPLE_RATE, SAMPLES_PER_FRAME = 44100, 2048
 BOOK_SIZES = (4096, *[1024] * 9)
@@ -72,7 +73,7 @@ class Encoder:
             channels = out
         latents = LATENTS_PER_FRAME * max_frames
         self.stages += [
-            WindowedTransformer(block.under("5."), channels, full_layers=4, window=LATENT_WINDOW, positions=latents),
+            codec_transformer(block.under("5."), channels, full_layers=4, window=LATENT_WINDOW, positions=latents),
             _conv(model, 6, width, channels, 3),
         ]
         for index in range(2):
@@ -112,23 +113,6 @@ class Codebook:
         return F.linear(F.linear(latents, *self.narrow), F.normalize(self.entries)).argmax(1)
 
 
-class ConvNeXt:
-    def __init__(self, weights: Weights, width: int) -> None:
-        ops, take = weights.ops, weights.take
-        (inner,) = weights.shape("pwconv1.bias", 4 * width)
-        self.mix = Conv(ops, take("dwconv.conv.weight", width, 1, 7), take("dwconv.conv.bias", width), causal=True)
-        self.gain, self.bias = take("norm.weight", width), take("norm.bias", width)
-        self.up = Conv(ops, take("pwconv1.weight", inner, width)[..., None], take("pwconv1.bias", inner), causal=True)
-        exact = weights.under("", torch.float32).take
-        gamma = exact("gamma", width)
-        weight, bias = exact("pwconv2.weight", width, inner) * gamma[:, None], exact("pwconv2.bias", width) * gamma
-        self.down = Conv(ops, weight[..., None].to(weights.dtype), bias.to(weights.dtype), causal=True)
-
-    def __call__(self, x: Signal) -> Signal:
-        y = self.up(x.holding(F.layer_norm(self.mix(x).values, self.gain.shape, self.gain, self.bias, 1e-6)))
-        return self.down(y.holding(F.gelu(y.values)), skip=x)
-
-
 def _latent_width(weights: Weights) -> int:
     return weights.shape("quantizer.post_module.norm.weight", 1024)[0]
 
@@ -142,7 +126,7 @@ def _codebooks(weights: Weights) -> list[Codebook]:
 
 
 def _frame_transformer(weights: Weights, width: int, max_frames: int) -> WindowedTransformer:
-    return WindowedTransformer(weights, width, full_layers=8, window=FRAME_WINDOW, positions=max_frames)
+    return codec_transformer(weights, width, full_layers=8, window=FRAME_WINDOW, positions=max_frames)
 
 
 def _halving(weights: Weights, width: int) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,11 @@
-"""How S2-Pro stores its transformers, and the windowed attention of those in its codec."""
+"""How S2-Pro stores its transformers, those of its codec included."""
+
+from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import rotate
-from streamtts.layers.conv import Signal
+from streamtts.layers.blocks import WindowedTransformer
 from streamtts.layers.transformer import LayerTensors, Transformer, TransformerShape, rope_table
 from streamtts.layers.weights import Weights
 
@@ -47,48 +47,19 @@ def read_layer(weights: Weights, shape: TransformerShape, scaled: bool = False) 
     )
 
 
-class WindowedTransformer:
-    """Each of at most `positions` columns attends to itself and the `window - 1` before it."""
-
-    def __init__(self, weights: Weights, width: int, *, full_layers: int, window: int, positions: int) -> None:
-        shape = TransformerShape(
-            width=width,
-            layers=weights.count("layers.{}.ffn_norm.weight", full_layers),
-            heads=width // CODEC_HEAD_DIM,
-            kv_heads=width // CODEC_HEAD_DIM,
-            head_dim=CODEC_HEAD_DIM,
-            ffn=weights.shape("layers.0.feed_forward.w1.weight", 3 * width, width)[0],
-            eps=1e-5,
-            qk_norm=False,
-        )
-        rope = rounded_rope(positions, CODEC_HEAD_DIM, 10000)
-        self.stack = Transformer(weights, shape, rope, lambda layer, shape: read_layer(layer, shape, scaled=True))
-        self.ops, self.history = weights.ops, window - 1
-        weights.skip("freqs_cis|causal_mask")
-
-    def __call__(self, x: Signal) -> Signal:
-        (rows, length, _), heads, history = x.values.shape, self.stack.shape.heads, self.history
-        keys = torch.arange(-history, length, device=x.values.device)
-        queries, padding = keys[history:], None
-        if x.chunk is None:
-            times, rope = keys[None], self.stack.rope[:length]
-        else:
-            # Positions are absolute: with a rounded table, attention depends on more than their differences.
-            times = keys + x.chunk.clock.starts[:, None]
-            rope = F.embedding(times[:, history:].clamp_max(len(self.stack.rope) - 1), self.stack.rope)
-            padding = (queries >= x.chunk.clock.counts[:, None])[..., None]
-        hidden = (keys > queries[:, None]) | (keys < queries[:, None] - history) | (times < 0)[:, None, None]
-        mask = x.values.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-
-        def attention(index: int, qkv: Tensor) -> Tensor:
-            qkv = qkv.unflatten(0, (rows, length))
-            q, k = rotate(qkv[:, :, : 2 * heads], rope).chunk(2, 2)
-            fresh = x.holding(torch.cat([k, qkv[:, :, 2 * heads :]], 2).flatten(2))
-            kv = fresh.with_history(self.ops, (self, index), history)
-            if padding is not None:  # it may hold NaN, which a weight of zero does not hide
-                kv[:, history:].masked_fill_(padding, 0)
-            k, v = kv.unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
-            mixed = F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask)
-            return mixed.transpose(1, 2).reshape(rows * length, -1)
-
-        return x.holding(self.stack(x.values.flatten(0, 1), attention).unflatten(0, (rows, length)))
+def codec_transformer(
+    weights: Weights, width: int, *, full_layers: int, window: int, positions: int
+) -> WindowedTransformer:
+    shape = TransformerShape(
+        width=width,
+        layers=weights.count("layers.{}.ffn_norm.weight", full_layers),
+        heads=width // CODEC_HEAD_DIM,
+        kv_heads=width // CODEC_HEAD_DIM,
+        head_dim=CODEC_HEAD_DIM,
+        ffn=weights.shape("layers.0.feed_forward.w1.weight", 3 * width, width)[0],
+        eps=1e-5,
+        qk_norm=False,
+    )
+    rope = rounded_rope(positions, CODEC_HEAD_DIM, 10000)
+    weights.skip("freqs_cis|causal_mask")
+    return WindowedTransformer(Transformer(weights, shape, rope, partial(read_layer, scaled=True)), window)

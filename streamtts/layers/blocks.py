@@ -1,0 +1,61 @@
+"""Causal blocks that more than one codec is built from. They stream as the convolutions do."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from streamtts.accel.plain import rotate
+from streamtts.layers.conv import Conv, Signal
+from streamtts.layers.transformer import Transformer
+from streamtts.layers.weights import Weights
+
+
+class ConvNeXt:
+    def __init__(self, weights: Weights, width: int) -> None:
+        ops, take = weights.ops, weights.take
+        (inner,) = weights.shape("pwconv1.bias", 4 * width)
+        self.mix = Conv(ops, take("dwconv.conv.weight", width, 1, 7), take("dwconv.conv.bias", width), causal=True)
+        self.gain, self.bias = take("norm.weight", width), take("norm.bias", width)
+        self.up = Conv(ops, take("pwconv1.weight", inner, width)[..., None], take("pwconv1.bias", inner), causal=True)
+        exact = weights.under("", torch.float32).take
+        gamma = exact("gamma", width)
+        weight, bias = exact("pwconv2.weight", width, inner) * gamma[:, None], exact("pwconv2.bias", width) * gamma
+        self.down = Conv(ops, weight[..., None].to(weights.dtype), bias.to(weights.dtype), causal=True)
+
+    def __call__(self, x: Signal) -> Signal:
+        y = self.up(x.holding(F.layer_norm(self.mix(x).values, self.gain.shape, self.gain, self.bias, 1e-6)))
+        return self.down(y.holding(F.gelu(y.values)), skip=x)
+
+
+class WindowedTransformer:
+    """Each column attends to itself and the `window - 1` before it. The stack has a KV head for every head."""
+
+    def __init__(self, stack: Transformer, window: int) -> None:
+        self.stack, self.ops, self.history = stack, stack.ops, window - 1
+
+    def __call__(self, x: Signal) -> Signal:
+        (rows, length, _), heads, history = x.values.shape, self.stack.shape.heads, self.history
+        keys = torch.arange(-history, length, device=x.values.device)
+        queries, padding = keys[history:], None
+        if x.chunk is None:
+            times, rope = keys[None], self.stack.rope[:length]
+        else:
+            # Positions are absolute: with a rounded table, attention depends on more than their differences.
+            times = keys + x.chunk.clock.starts[:, None]
+            rope = F.embedding(times[:, history:].clamp_max(len(self.stack.rope) - 1), self.stack.rope)
+            padding = (queries >= x.chunk.clock.counts[:, None])[..., None]
+        hidden = (keys > queries[:, None]) | (keys < queries[:, None] - history) | (times < 0)[:, None, None]
+        mask = x.values.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+
+        def attention(index: int, qkv: Tensor) -> Tensor:
+            qkv = qkv.unflatten(0, (rows, length))
+            q, k = rotate(qkv[:, :, : 2 * heads], rope).chunk(2, 2)
+            fresh = x.holding(torch.cat([k, qkv[:, :, 2 * heads :]], 2).flatten(2))
+            kv = fresh.with_history(self.ops, (self, index), history)
+            if padding is not None:  # it may hold NaN, which a weight of zero does not hide
+                kv[:, history:].masked_fill_(padding, 0)
+            k, v = kv.unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+            mixed = F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask)
+            return mixed.transpose(1, 2).reshape(rows * length, -1)
+
+        return x.holding(self.stack(x.values.flatten(0, 1), attention).unflatten(0, (rows, length)))
