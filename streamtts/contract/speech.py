@@ -41,6 +41,10 @@ class Reference(Struct, frozen=True):
 
     text: str
     frames: np.ndarray
+    # Float32, from the model's speaker encoder, if it has one.
+    vector: np.ndarray | None = None
+    # The name of a speaker that the model was trained on. Such a voice needs no frames.
+    preset: str = ""
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
@@ -56,6 +60,8 @@ class SegmentRequest(Struct, frozen=True, kw_only=True):
     text: str
     reference: Reference | None = None
     description: str = ""
+    # A BCP 47 tag.
+    language: str | None = None
     sampling: Sampling = Sampling()
     # The segment's place in its turn; with the seed, it addresses the random draws.
     index: int = 0
@@ -82,6 +88,8 @@ class Ending(Struct):
     reason: Reason
     engine_seconds: float
     frames: np.ndarray
+    # Of an encoded clip: see `Reference`.
+    vector: np.ndarray | None = None
 
 
 class Stats(Struct, kw_only=True):

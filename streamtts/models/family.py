@@ -25,12 +25,20 @@ class Prompt(Struct, frozen=True):
     ids: list[int]
     frames: np.ndarray | None = None
     prefix: int = 0
+    # Where a position is the sum of two embeddings: the second one's id, for each of `ids`.
+    second_ids: list[int] | None = None
+    # A `Reference`'s speaker vector, which the prefix holds.
+    vector: np.ndarray | None = None
+    # Frames that the speech carries on from. The codec decodes them first, and their audio is dropped.
+    lead_in: np.ndarray | None = None
 
     @property
     def prefix_key(self) -> bytes:
         ids = self.ids[: self.prefix]
         frames = b"" if self.frames is None else self.frames[: ids.count(AUDIO)].tobytes()
-        return hashlib.blake2b(np.array([len(ids), *ids]).tobytes() + frames, digest_size=16).digest()
+        vector = b"" if self.vector is None else self.vector.tobytes()
+        tokens = np.array([len(ids), *ids, *(self.second_ids or [])[: self.prefix]]).tobytes()
+        return hashlib.blake2b(tokens + frames + vector, digest_size=16).digest()
 
     def arrays(self, start: int, empty_frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ids from `start` on, and a frame for each of them: `empty_frame` at text positions."""
@@ -73,7 +81,8 @@ class Family(ABC):
     hub_ids: ClassVar[tuple[str, ...]]
     # The released model's config.json, for random weights.
     full_config: ClassVar[dict[str, Any]]
-    # Files to download besides the config, the tokenizer and the safetensors.
+    tokenizer_files: ClassVar[tuple[str, ...]] = ("tokenizer.json",)
+    # Files to download besides the config, the tokenizer's and the model's safetensors.
     extra_files: ClassVar[tuple[str, ...]] = ()
     # Methods that take and give tensors only, to compile at `compile_level: partial`.
     compile_targets: ClassVar[tuple[str, ...]] = ()
@@ -100,6 +109,8 @@ class Family(ABC):
     frame_shape: tuple[int, ...]
     frame_dtype: torch.dtype  # int64 for codes, float32 for latents
     codec: Codec
+    # Takes a clip as `encode` does, and gives the vector of a Reference.
+    speaker_encoder: Callable[[Tensor], Tensor] | None = None
 
     @abstractmethod
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -110,9 +121,14 @@ class Family(ABC):
     def matches(config: dict[str, Any]) -> bool:
         """Whether this config.json is the family's."""
 
+    @classmethod
+    def released_config(cls, hub_id: str) -> dict[str, Any]:
+        """For a family whose `hub_ids` are different models."""
+        return cls.full_config
+
     @abstractmethod
-    def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
-        """Runs on the event loop, so host work only."""
+    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
+        """Runs on the event loop, so host work only. `language` is a BCP 47 tag, which a model is free to ignore."""
 
     @abstractmethod
     def embed(self, prompt: Prompt, start: int) -> Tensor:

@@ -24,7 +24,7 @@ def find(model: str, random_weights: bool = False) -> Checkpoint:
     if random_weights:
         for family in FAMILIES:
             if model in family.hub_ids:
-                return Checkpoint(model, family.full_config, None)
+                return Checkpoint(model, family.released_config(model), None)
     folder = NANO if model == "nano" else Path(model).expanduser()
     name = folder.resolve().name if folder.is_dir() else model
     if not folder.is_dir():
@@ -78,7 +78,7 @@ def _download(repo: str, with_weights: bool) -> Path:
                 shards = shard_names(fetch(INDEX))
             except EntryNotFoundError:
                 shards = [MODEL]
-            for file in ("tokenizer.json", *shards, *family.extra_files):
+            for file in (*family.tokenizer_files, *shards, *family.extra_files):
                 fetch(file)
     except StartupError:
         raise

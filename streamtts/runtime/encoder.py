@@ -35,8 +35,10 @@ class Encoder(Actor[Clip, list[Delivery]]):
     def work(self) -> bool:
         clip = self._clips.popleft()
         try:
-            frames = self.graphs.run(self._family.encode, torch.tensor(clip.samples))
-            delivery = Delivery(clip.id, Ending("stop", 0.0, frames.to("cpu", self._family.frame_dtype).numpy()))
+            family, samples = self._family, torch.tensor(clip.samples)
+            frames = self.graphs.run(family.encode, samples).to("cpu", family.frame_dtype).numpy()
+            vector = family.speaker_encoder and self.graphs.run(family.speaker_encoder, samples).cpu().numpy()
+            delivery = Delivery(clip.id, Ending("stop", 0.0, frames, vector))
         except SpeechError as refusal:
             delivery = Delivery(clip.id, refusal)
         except Exception as error:

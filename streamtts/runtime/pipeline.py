@@ -113,7 +113,7 @@ class Pipeline:
 
     def speak(self, request: SegmentRequest, max_frames: int | None = None) -> Segment:
         family, sampling = self.family, request.sampling
-        prompt = family.prompt(request.text, request.reference, request.description)
+        prompt = family.prompt(request.text, request.reference, request.description, request.language)
         room = min(family.context, self.engine.stats.kv_positions) - len(prompt.ids) - family.delay_steps
         if room < family.frames_per_second:
             raise SpeechError("too_long", "the reference and the text leave the model no room to speak")
@@ -139,7 +139,8 @@ class Pipeline:
         """`samples` are mono float32 at `info.reference_sample_rate`."""
         clip_id, job = self._open()
         self._encoder.inbox.put(Clip(clip_id, samples))
-        return Reference(text, (await job.finish()).frames)
+        encoded = await job.finish()
+        return Reference(text, encoded.frames, encoded.vector)
 
     def stats(self) -> Stats:
         return replace(self.engine.stats, vocoder_streams=self.vocoder.stream_count)

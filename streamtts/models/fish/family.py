@@ -106,7 +106,7 @@ class Fish(Family):
             reference_sample_rate=SAMPLE_RATE,
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
+    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
         def tokens(*pieces: str) -> list[int]:
             # Each by itself, as in training: joined, punctuation would merge with the newlines after it.
             return [token for piece in pieces for token in self.tokenizer.encode(piece, MARKERS)]

@@ -132,7 +132,7 @@ class Higgs(Family):
             reference_sample_rate=SAMPLE_RATE,
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
+    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
         voice, rows = [self.marks["tts"]], None
         if reference is not None:
             if reference.text:

@@ -97,7 +97,7 @@ class VoxCPM(Family):
             reference_sample_rate=vae_config["sample_rate"],
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str) -> Prompt:
+    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
         return self.prompter(text, reference, description)
 
     def max_frames(self, text: str) -> int:
