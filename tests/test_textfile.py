@@ -1,14 +1,8 @@
-import textwrap
-
 import pytest
 
-from streamtts.textfile import decode_text, read_text, unwrap
+from streamtts.textfile import CONFIG_ENCODINGS, decode_text, read_text
 
 TEXT = "“Café,” she said — it’s €5.\n\nGood.\n"
-PARAGRAPH = (
-    "The ferry to Orkney leaves at nine, and Dr. Okafor says that we must be at the well-known pier in Aberdeen by "
-    "eight. I think that Maria has the tickets. If not, Tom will buy 3 more from the office on Market Street."
-)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -20,15 +14,38 @@ def test_text_reads_the_same_however_it_was_saved(encoding, newline, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("", "utf-8"),
+        ("Да, он.", "cp1251"),
+        ("Don’t.", "cp1252"),
+        ("It costs £5.", "cp1252"),
+        ("Dzień dobry, jak się masz?", "cp1250"),
+        ("Καλημέρα σας.", "cp1253"),
+        ("こんにちは。", "cp932"),
+        ("今天天气很好。", "gbk"),
+        pytest.param("Plain words. " * 30_000 + TEXT, "utf-8", id="late accents in utf-8"),
+        pytest.param("Plain words. " * 30_000 + TEXT, "cp1252", id="late accents in cp1252"),
+    ],
+)
+def test_short_and_long_text_is_read_in_its_own_code_page(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("anaïs", "cp1252"), ("núñez", "cp1252"), ("да", "cp1251")])
+def test_one_word_is_enough_to_read_a_config_by(name, encoding):
+    text = f"voice_aliases:\n  {name}: slow\n"
+    assert decode_text(text.encode(encoding), CONFIG_ENCODINGS) == text
+
+
+@pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"%PDF-1.7 ...", "a PDF"),
-        (b"PK\x03\x04...", "Word or zip"),
-        (b"{\\rtf1\\ansi Hello}", "RTF"),
-        (b"RIFF\x24\x00\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00", "binary data"),
-        ("Привет, мир".encode("cp1251"), "neither Unicode nor Windows-1252"),
-        ("café ".encode() + b"\xff", "byte 6 is not valid UTF-8"),
-        ("Hello".encode("utf-16")[:-1], "not valid UTF-16"),
+        (b"%PDF-1.7 ...", "pdf"),
+        (b"PK\x03\x04...", "zip"),
+        (b"{\\rtf1\\ansi Hello}", "rtf"),
+        (b"RIFF\x24\x00\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00", "wav"),
+        ("Hello".encode("utf-16")[:-1], "truncated"),
     ],
 )
 def test_what_is_not_readable_text_is_refused_with_the_cause(data, cause):
@@ -39,22 +56,3 @@ def test_what_is_not_readable_text_is_refused_with_the_cause(data, cause):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"absent\.txt: No such file"):
         read_text(tmp_path / "absent.txt")
-
-
-def test_hard_wrapped_lines_are_joined_at_any_width():
-    for width in range(40, 121):
-        wrapped = textwrap.fill(PARAGRAPH, width)
-        assert unwrap(f"{wrapped}\n\n{wrapped}\n") == f"{PARAGRAPH}\n\n{PARAGRAPH}\n", width
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Shopping\nMilk\nEggs",
-        f"Chapter One\n{PARAGRAPH}",
-        f"{PARAGRAPH}\n- first\n2. second",
-        "# A heading that is long enough to pass for a wrapped line\nBody text.",
-    ],
-)
-def test_lines_that_were_ended_on_purpose_stay(text):
-    assert unwrap(text) == text

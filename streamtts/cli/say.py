@@ -14,7 +14,8 @@ from tqdm import tqdm
 import streamtts_client
 from streamtts.cli.flags import KEYS, add_config_flags, config_from
 from streamtts.contract.options import TurnOptions
-from streamtts.textfile import decode_text, read_text, unwrap
+from streamtts.text.wrapping import unwrap
+from streamtts.textfile import decode_text, read_text
 from streamtts_client import WavWriter
 from streamtts_client.messages import Done, Start, Words
 

@@ -5,7 +5,8 @@ import asyncio
 import sys
 from pathlib import Path
 
-from streamtts.textfile import read_text, unwrap
+from streamtts.text.wrapping import unwrap
+from streamtts.textfile import read_text
 from streamtts_client import Voices
 
 

@@ -12,7 +12,7 @@ from msgspec import inspect
 from streamtts.config.pipeline import WARMUPS, Section
 from streamtts.config.server import ApiKey, Config
 from streamtts.contract.speech import StartupError
-from streamtts.textfile import read_text
+from streamtts.textfile import CONFIG_ENCODINGS, read_text
 
 
 class ConfigError(StartupError):
@@ -24,7 +24,7 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     keys: Any = {}
     if path is not None:
         try:
-            keys = parse_yaml(read_text(path))
+            keys = parse_yaml(read_text(path, CONFIG_ENCODINGS))
         except ValueError as error:
             raise ConfigError(str(error)) from None
         except ConfigError as error:
