@@ -24,7 +24,8 @@ class KVCache(Protocol):
     def admit(self, slot: int, length: int, prefix_key: bytes, prefix_length: int) -> int | None:
         """Reserves `length` positions, of which the first `prefix_length` are the same for all with this key.
 
-        Returns how many of those are cached already, or None if there is no room now.
+        Returns how many of those are cached already, or None if there is no room now. If it raises, as it may
+        for want of memory, it has reserved nothing.
         """
 
     def share_prefix(self, slot: int) -> None:

@@ -45,8 +45,12 @@ class NativeBackbone:
         if reserved is None:
             return None
         pages, cached = reserved
-        rows = (np.array(pages, np.int32)[:, None] * PAGE + np.arange(PAGE, dtype=np.int32)).ravel()
-        self._table[slot, : len(rows)] = upload(rows, self._table.device)
+        try:
+            rows = (np.array(pages, np.int32)[:, None] * PAGE + np.arange(PAGE, dtype=np.int32)).ravel()
+            self._table[slot, : len(rows)] = upload(rows, self._table.device)
+        except Exception:
+            self._pages.release(slot)
+            raise
         return cached
 
     def share_prefix(self, slot: int) -> None:

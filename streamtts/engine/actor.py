@@ -35,6 +35,7 @@ class Engine(Actor[Request | Abort, StepOutput]):
             self.scheduler.submit(message)
 
     def work(self) -> bool:
+        self._admit()
         flight = self._launch()
         if self.lookahead:
             flight, self._flight = self._flight, flight
@@ -45,14 +46,20 @@ class Engine(Actor[Request | Abort, StepOutput]):
         self._publish_stats()
         if output.opened or output.step_s or output.ended:
             self.outbox.put(output)
+        if not self.scheduler.running:
+            self.scheduler.audit()
         return bool(self.scheduler.running or self.scheduler.waiting)
 
-    def _launch(self) -> Flight | None:
-        for sequence in self.scheduler.admit():
+    def _admit(self) -> None:
+        while request := self.scheduler.next_waiting():
             try:
+                if (sequence := self.scheduler.admit(request)) is None:
+                    return
                 self.runner.admit(sequence)
             except Exception as error:
-                self.scheduler.end(sequence, "failed", self._survive(error))
+                self.scheduler.abort(request.id, "failed", self._survive(error))
+
+    def _launch(self) -> Flight | None:
         if (batch := self.scheduler.next_batch()) is None:
             return None
         try:
@@ -86,7 +93,7 @@ class Engine(Actor[Request | Abort, StepOutput]):
         self.stats = Stats(
             waiting=len(scheduler.waiting),
             running=len(scheduler.running),
-            slots=len(scheduler.running) + len(scheduler.free_slots),
+            slots=scheduler.slots,
             kv_positions_used=cache.positions_used,
             kv_positions=cache.positions,
             prefix_hits=scheduler.prefix_hits,

@@ -18,12 +18,10 @@ from streamtts.accel.device import Fence, HostBuffer
 from streamtts.accel.graphs import GraphRunner, bucket
 from streamtts.accel.plain import GREEDY_BELOW, Span
 from streamtts.backbones.base import MAX_PADDING, Backbone
+from streamtts.engine.packing import OUTPUT_SCALARS, ROW_SCALARS, OutputFields, RowFields, TokenFields
 from streamtts.engine.randomness import uniform
 from streamtts.engine.scheduler import Batch, Sequence
 from streamtts.models.family import Family, Rows
-
-# Above the uniform draws, the rows tensor has: slot, step, token, temperature, top-k, top-p, fixed length.
-ROW_FIELDS = 7
 
 
 def batch_buckets(largest: int) -> list[int]:
@@ -67,7 +65,10 @@ class Runner:
         self._hidden = like.new_zeros(most_tokens, family.hidden_width)
         self._state = like.new_zeros(self._staging, family.state_width, dtype=torch.int64)
         self._prompts: dict[int, tuple[int, Tensor]] = {}
-        self._settings = np.ones((4, self._staging), np.float32)
+        # For each slot, the row fields that stay the same from step to step.
+        self._settings = np.zeros((ROW_SCALARS, self._staging), np.float32)
+        settings = RowFields.of(self._settings)
+        settings.slot[:], settings.temperature[:], settings.top_p[:] = np.arange(self._staging), 1, 1
         self._random_keys = np.zeros(self._staging, np.uint64)
         # Two sets take turns: the host fills or reads one while the device may still be using the other.
         dtypes = (torch.int32, torch.float32, torch.float32, torch.float32)
@@ -76,28 +77,30 @@ class Runner:
     def capture(self) -> None:
         """Largest first, so that the smaller graphs fit in the pool's memory."""
         for size in reversed(self.row_buckets):
-            rows = torch.full((ROW_FIELDS + self.family.draws, size), 0.5)
-            rows[0], rows[1:3] = torch.arange(size), 0
-            self.graphs.capture(self._step, rows)
+            rows, zeros = np.empty((ROW_SCALARS + self.family.draws, size), np.float32), np.zeros(size)
+            self._fill_rows(rows, np.arange(size), zeros, zeros)
+            self.graphs.capture(self._step, torch.from_numpy(rows))
         for context in self.backbone.graph_contexts:
             for size in reversed(self.token_buckets):
-                tokens = torch.zeros(3, size, dtype=torch.int32)
-                tokens[0], tokens[1] = self._slots, torch.arange(size) % MAX_PADDING
-                self.graphs.capture(self._forward, tokens, context, ())
+                tokens = np.empty((len(TokenFields._fields), size), np.int32)
+                self._pad_tokens(tokens)
+                self.graphs.capture(self._forward, torch.from_numpy(tokens), context, ())
 
     def admit(self, sequence: Sequence) -> None:
         request, slot = sequence.request, sequence.slot
         self._prompts[slot] = sequence.fed, self.family.embed(request.prompt, sequence.fed)
-        self._settings[:, slot] = request.temperature, min(request.top_k, 1 << 24), request.top_p, request.fixed_length
+        settings = RowFields.of(self._settings)
+        settings.temperature[slot], settings.top_p[slot] = request.temperature, request.top_p
+        settings.top_k[slot], settings.fixed_length[slot] = min(request.top_k, 1 << 24), request.fixed_length
         self._random_keys[slot] = request.random_key
 
     def launch(self, batch: Batch) -> Flight:
         launched_at_s, buffers = time.monotonic(), next(self._buffers)
         slots, lengths = np.array([sequence.slot for sequence in batch.sequences]), np.array(batch.lengths)
         self._launch_forward(batch, slots, buffers.tokens)
-        count, output, drawn = len(batch.steps), np.empty((0, 2), np.float32), None
+        count, output, drawn = len(batch.steps), np.empty((0, OUTPUT_SCALARS), np.float32), None
         if count:
-            rows, host_rows = buffers.rows.view(ROW_FIELDS + self.family.draws, bucket(count, self.row_buckets))
+            rows, host_rows = buffers.rows.view(ROW_SCALARS + self.family.draws, bucket(count, self.row_buckets))
             self._fill_rows(host_rows, slots[:count], np.array(batch.steps), lengths.cumsum()[:count] - 1)
             packed, draws, temperature = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
@@ -107,8 +110,9 @@ class Runner:
 
     def resolve(self, flight: Flight) -> Result:
         flight.fence.wait()
-        valid, done = flight.output[:, :2].astype(bool).T.tolist()
-        frames = flight.output[:, 2:].astype(np.float32 if self.family.frame_dtype.is_floating_point else np.int64)
+        output = OutputFields.of(flight.output)
+        valid, done = output.valid.astype(bool).tolist(), output.done.astype(bool).tolist()
+        frames = output.frame.astype(np.float32 if self.family.frame_dtype.is_floating_point else np.int64)
         return Result(valid, done, frames.reshape(-1, *self.family.frame_shape), flight.drawn)
 
     def _launch_forward(self, batch: Batch, slots: np.ndarray, buffer: HostBuffer) -> None:
@@ -120,52 +124,65 @@ class Runner:
             and (self.backbone.graphs_prefill or count == len(slots))
         )
         size = bucket(count, self.token_buckets) if graphed else count
-        tokens, (token_slots, positions, sources) = buffer.view(3, size)
-        token_slots[:decoding] = sources[:decoding] = slots[:decoding]
-        positions[:decoding] = batch.starts[:decoding]
+        tokens, host_tokens = buffer.view(len(TokenFields._fields), size)
+        fields = TokenFields(*host_tokens)
+        fields.slot[:decoding] = fields.source[:decoding] = slots[:decoding]
+        fields.position[:decoding] = batch.starts[:decoding]
         at, chunks = decoding, []
         for sequence, start, length in zip(*(x[decoding:] for x in (batch.sequences, batch.starts, batch.lengths))):
             first, embedded = self._prompts[sequence.slot]
             chunks.append(embedded[start - first : start - first + length])
             if start + length == sequence.prompt_length:
                 del self._prompts[sequence.slot]
-            token_slots[at : at + length], positions[at : at + length] = sequence.slot, np.arange(start, start + length)
+            fields.slot[at : at + length] = sequence.slot
+            fields.position[at : at + length] = np.arange(start, start + length)
             at += length
         if chunks:
-            sources[decoding:count] = np.arange(self._staging, self._staging + count - decoding)
+            fields.source[decoding:count] = np.arange(self._staging, self._staging + count - decoding)
             torch.cat(chunks, out=self._inputs[self._staging : self._staging + count - decoding])
         if graphed:
-            token_slots[count:], positions[count:], sources[count:] = self._slots, np.arange(size - count), 0
+            self._pad_tokens(host_tokens[:, count:])
             self.graphs.run(self._forward, tokens, bucket(context, list(self.backbone.graph_contexts)), ())
         else:
             spans = tuple(map(Span, slots.tolist(), batch.starts, batch.lengths))
             self.graphs.run(self._forward, tokens, context, spans)
 
+    def _pad_tokens(self, tokens: np.ndarray) -> None:
+        """Padding tokens write to the backbone's scratch slot, which follows the real ones."""
+        fields = TokenFields(*tokens)
+        fields.slot[:], fields.position[:], fields.source[:] = self._slots, np.arange(tokens.shape[1]) % MAX_PADDING, 0
+
     def _fill_rows(self, rows: np.ndarray, slots: np.ndarray, steps: np.ndarray, tokens: np.ndarray) -> None:
         count = len(slots)
         # Padding rows own scratch slots, so no index repeats in a scatter.
         slots = np.concatenate([slots, self._slots + np.arange(rows.shape[1] - count)])
-        rows[0], rows[1:3, :count], rows[1:3, count:] = slots, (steps, tokens), 0
-        rows[3:ROW_FIELDS] = self._settings[:, slots]
-        rows[ROW_FIELDS:] = uniform(self._random_keys[slots], rows[1], self.family.draws)
+        rows[:ROW_SCALARS] = self._settings[:, slots]
+        fields = RowFields.of(rows)
+        fields.step[:count], fields.token[:count] = steps, tokens
+        fields.uniform[:] = uniform(self._random_keys[slots], fields.step, self.family.draws)
 
     def _forward(self, tokens: Tensor, context: int, spans: tuple[Span, ...]) -> None:
-        slots, positions, sources = tokens
-        stacks = self.backbone.bind(slots, positions, context, spans)
-        self._hidden[: len(slots)] = self.family.forward(self._inputs.index_select(0, sources), stacks)
+        fields = TokenFields(*tokens)
+        stacks = self.backbone.bind(fields.slot, fields.position, context, spans)
+        self._hidden[: len(fields.slot)] = self.family.forward(self._inputs.index_select(0, fields.source), stacks)
 
     def _step(self, rows: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]], Tensor]:
-        slots, steps, tokens = rows[:3].long()
-        temperature, top_k, top_p, fixed_length = rows[3:ROW_FIELDS]
+        fields = RowFields.of(rows)
+        slots, steps = fields.slot.long(), fields.step.long()
         state = self._state.index_select(0, slots) * steps.clamp_max(1)[:, None]
         step = self.family.step(
-            self._hidden.index_select(0, tokens), Rows(steps, state, rows[ROW_FIELDS:].T, temperature, top_k, top_p)
+            self._hidden.index_select(0, fields.token.long()),
+            Rows(steps, state, fields.uniform.T, fields.temperature, fields.top_k, fields.top_p),
         )
         self._inputs.index_copy_(0, slots, step.next_input)
         self._state.index_copy_(0, slots, step.state)
-        ignored = step.done.logical_and(fixed_length)
-        flags = torch.stack([step.valid | (ignored & (steps >= self.family.delay_steps)), step.done ^ ignored], 1)
-        return torch.cat([flags.float(), step.frame.flatten(1).float()], 1), list(step.draws), temperature
+        ignored = step.done.logical_and(fields.fixed_length)
+        output = OutputFields(
+            valid=step.valid | (ignored & (steps >= self.family.delay_steps)),
+            done=step.done ^ ignored,
+            frame=step.frame.flatten(1).float(),
+        )
+        return torch.column_stack(output), list(step.draws), fields.temperature
 
 
 def log_probabilities(draws: list[tuple[Tensor, Tensor]], temperature: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from streamtts.backbones.base import KVCache
@@ -41,7 +40,7 @@ class Batch:
 class Scheduler:
     def __init__(self, cache: KVCache, slots: int, prefill_chunk: int, prefix_cache: bool = True) -> None:
         self._cache, self._prefill_chunk, self._prefix_cache = cache, prefill_chunk, prefix_cache
-        self.free_slots = list(reversed(range(slots)))
+        self.slots, self.free_slots = slots, list(reversed(range(slots)))
         self.waiting: dict[int, tuple[float, Request]] = {}
         self.running: dict[int, Sequence] = {}
         self.prefix_hits = self.prefix_misses = 0
@@ -54,33 +53,34 @@ class Scheduler:
         else:
             self.waiting[request.id] = request.dry_at_s or time.monotonic() + NEW_TURN_LEAD_S, request
 
-    def abort(self, request_id: int) -> None:
+    def abort(self, request_id: int, outcome: Outcome = "cancelled", cause: str = "") -> None:
         if self.waiting.pop(request_id, None):
-            self._ended.append(Ended(request_id, "cancelled"))
+            self._ended.append(Ended(request_id, outcome, cause=cause))
         elif request_id in self.running:
-            self.end(self.running[request_id], "cancelled")
+            self.end(self.running[request_id], outcome, cause)
         else:
             self._early_aborts.append(request_id)
 
-    def admit(self) -> Iterator[Sequence]:
-        """Admits whoever will run dry first, and no more of them than the next step can start to prefill."""
+    def next_waiting(self) -> Request | None:
+        """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
         if not (self.waiting and self.free_slots):
-            return
+            return None
         backlog = sum(max(s.prompt_length - s.fed, 0) for s in self.running.values() if not s.over)
-        while self.waiting and self.free_slots and backlog < self._prefill_chunk:
-            _, request = min(self.waiting.values(), key=lambda entry: entry[0])
-            prompt, length = request.prompt, len(request.prompt.ids)
-            # The last position is always computed, as its hidden state gives the first frame.
-            prefix = min(prompt.prefix, length - 1) if self._prefix_cache else 0
-            cached = self._cache.admit(self.free_slots[-1], length + request.max_steps, prompt.prefix_key, prefix)
-            if cached is None:
-                return
-            del self.waiting[request.id]
-            self.prefix_hits += cached > 0
-            self.prefix_misses += cached == 0
-            backlog += length - cached
-            self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
-            yield self.running[request.id]
+        return min(self.waiting.values(), key=lambda entry: entry[0])[1] if backlog < self._prefill_chunk else None
+
+    def admit(self, request: Request) -> Sequence | None:
+        """None if the cache has no room now. If the cache raises, the request is still waiting."""
+        prompt, length = request.prompt, len(request.prompt.ids)
+        # The last position is always computed, as its hidden state gives the first frame.
+        prefix = min(prompt.prefix, length - 1) if self._prefix_cache else 0
+        cached = self._cache.admit(self.free_slots[-1], length + request.max_steps, prompt.prefix_key, prefix)
+        if cached is None:
+            return None
+        del self.waiting[request.id]
+        self.prefix_hits += cached > 0
+        self.prefix_misses += cached == 0
+        self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
+        return self.running[request.id]
 
     def next_batch(self) -> Batch | None:
         """Every decoding sequence runs in every step, so prefill cannot starve it."""
@@ -127,6 +127,12 @@ class Scheduler:
     def take_ended(self) -> list[Ended]:
         ended, self._ended = self._ended, []
         return ended
+
+    def audit(self) -> None:
+        """With nothing running, nothing may be held. A leak would otherwise shrink the server in silence."""
+        slots, positions = self.slots - len(self.free_slots), self._cache.positions_used
+        if slots or positions:
+            raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
 
     def _land(self, batch: Batch) -> None:
         for sequence in batch.sequences:

@@ -14,8 +14,8 @@ from streamtts.runtime.loading import build_engine, load_family
 
 
 @cache
-def family_of(model="nano"):
-    return load_family(PipelineConfig(model=str(model)), torch.device("cpu"))
+def family_of(model="nano", kernels=True):
+    return load_family(PipelineConfig(model=str(model), kernels=kernels), torch.device("cpu"))
 
 
 class Driver:

@@ -1,6 +1,7 @@
 """The scheduler and the page accounts together, with no model."""
 
 import random
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -38,6 +39,13 @@ def request(request_id, voice=0, prefix=0, text=5, steps=5, **fields):
     return Request(id=request_id, prompt=prompt, max_steps=steps, **fields)
 
 
+def admit_all(scheduler):
+    ids = []
+    while (waiting := scheduler.next_waiting()) and scheduler.admit(waiting):
+        ids.append(waiting.id)
+    return ids
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_admits_cancels_stops_and_faults_leave_everything_free(seed):
     rng, cache, chunk = random.Random(seed), Cache(pages=14), random.Random(seed).choice([3, 16, 64])
@@ -49,7 +57,7 @@ def test_random_admits_cancels_stops_and_faults_leave_everything_free(seed):
             submitted += 1
         if rng.random() < 0.1:
             scheduler.abort(rng.randint(submitted - 6, submitted + 1))
-        list(scheduler.admit())
+        admit_all(scheduler)
         decoding = {s for s in scheduler.running.values() if not s.over and 0 < s.steps < s.request.max_steps}
         if batch := scheduler.next_batch():
             assert decoding == set(batch.sequences[: batch.decoding])
@@ -75,7 +83,7 @@ def test_a_stream_about_to_run_dry_comes_first_and_a_new_one_next():
     scheduler = Scheduler(Cache(pages=9), slots=3, prefill_chunk=64)
     for request_id, dry_at_s in enumerate([float("inf"), None, 1e-9]):
         scheduler.submit(request(request_id, dry_at_s=dry_at_s))
-    assert [sequence.request.id for sequence in scheduler.admit()] == [2, 1, 0]
+    assert admit_all(scheduler) == [2, 1, 0]
 
 
 def test_aborts_of_unknown_ids_are_remembered_only_up_to_a_bound():
@@ -95,8 +103,10 @@ def test_draws_are_uniform_and_differ_by_seed_segment_step_and_place():
     assert abs(np.histogram(draws, 10, (0, 1))[0] - 800).max() < 100
 
 
-@pytest.mark.parametrize("draws", [0, 8, 256])
-def test_a_rows_draws_do_not_depend_on_the_size_of_its_batch(draws):
-    keys, steps = np.array([random_key(seed, 0) for seed in range(200)], np.uint64), np.arange(200)
+@pytest.mark.parametrize(
+    ("draws", "checksum"), [(0, 0), (1, 3224840177), (8, 2073250630), (11, 1604831143), (256, 228273376)]
+)
+def test_a_seed_gives_the_draws_that_it_gave_in_the_first_release(draws, checksum):
+    keys, steps = np.array([random_key(seed, seed % 3) for seed in range(200)], np.uint64), np.arange(200) * 20
     alone = [uniform(keys[row : row + 1], steps[row : row + 1], draws) for row in range(200)]
-    assert np.array_equal(uniform(keys, steps, draws), np.hstack(alone))
+    assert zlib.crc32(uniform(keys, steps, draws).tobytes()) == zlib.crc32(np.hstack(alone).tobytes()) == checksum

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -48,15 +49,18 @@ class SGLangBackbone:
         prefix = RadixKey(array("q", range(prefix_length)), extra_key=prefix_key.hex())
         match = self.tree.match_prefix(MatchPrefixParams(prefix))
         lock, needed = self.tree.lock(match.last_device_node), length - match.device_prefix_len
-        if needed > self.positions - self.positions_used or not self._table.available_size():
-            self.tree.unlock(lock)
-            return None
-        if needed > self._pool.available_size():
-            self.tree.evict(EvictParams(needed - self._pool.available_size()))
-        (row,), own = self._table.alloc_rows(1), self._pool.alloc(needed).clone()
-        places = torch.cat([self.tree.path_device_indices(match.last_device_node), own])
-        self._table.write((row, slice(length)), places)
-        self._leases[slot] = Lease(row, prefix, lock, match.device_prefix_len, own)
+        with ExitStack() as undo:
+            undo.callback(self.tree.unlock, lock)
+            if needed > self.positions - self.positions_used or not self._table.available_size():
+                return None
+            if needed > self._pool.available_size():
+                self.tree.evict(EvictParams(needed - self._pool.available_size()))
+            undo.callback(self._table.free_rows, rows := self._table.alloc_rows(1))
+            undo.callback(self._pool.free, own := self._pool.alloc(needed))
+            places = torch.cat([self.tree.path_device_indices(match.last_device_node), own])
+            self._table.write((rows[0], slice(length)), places)
+            self._leases[slot] = Lease(rows[0], prefix, lock, match.device_prefix_len, own.clone())
+            undo.pop_all()
         return match.device_prefix_len
 
     def share_prefix(self, slot: int) -> None:

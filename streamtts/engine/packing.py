@@ -1,0 +1,46 @@
+"""What crosses between host and device in a step. Each is one array, for one copy; these name its parts.
+
+The parts are views, of a NumPy array on the host or of a tensor on the device.
+"""
+
+from typing import Any, NamedTuple
+
+
+class TokenFields(NamedTuple):
+    """The backbone's input: int32 [fields, tokens]."""
+
+    slot: Any
+    position: Any
+    source: Any  # the row of the runner's inputs that holds the token's embedding
+
+
+class RowFields(NamedTuple):
+    """The head's input: float32 [fields + draws, rows]."""
+
+    slot: Any
+    step: Any
+    token: Any  # the place in the flat batch of the row's last token
+    temperature: Any
+    top_k: Any
+    top_p: Any
+    fixed_length: Any
+    uniform: Any  # [draws, rows]
+
+    @classmethod
+    def of(cls, packed: Any) -> "RowFields":
+        return cls._make([*packed[:ROW_SCALARS], packed[ROW_SCALARS:]])
+
+
+class OutputFields(NamedTuple):
+    """The head's output: float32 [rows, fields + frame]."""
+
+    valid: Any
+    done: Any
+    frame: Any  # [rows, values]
+
+    @classmethod
+    def of(cls, packed: Any) -> "OutputFields":
+        return cls._make([*packed.T[:OUTPUT_SCALARS], packed[:, OUTPUT_SCALARS:]])
+
+
+ROW_SCALARS, OUTPUT_SCALARS = len(RowFields._fields) - 1, len(OutputFields._fields) - 1

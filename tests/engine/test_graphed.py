@@ -1,0 +1,61 @@
+"""The path that an accelerator takes, on a CPU: buckets, padding, replayed graphs and copies that land late."""
+
+import numpy as np
+import pytest
+
+from streamtts.engine import runner
+from tests.engine import accelerator
+from tests.engine.harness import Driver, family_of
+
+TEXTS = ("the kettle is on.", "no.", "who is there?")
+FIELDS = {"fixed_length": True, "temperature": 0.7, "top_k": 30, "logprobs": True}
+
+
+def converse(driver):
+    """Requests join and leave, so that the batch passes through every size. The first one has slot 0."""
+    ids = []
+    for index, text in enumerate(TEXTS):
+        ids.append(driver.submit(text, max_frames=6 - 2 * index, random_key=index, **FIELDS))
+        driver.step(2)
+    driver.run()
+    return [(driver.frames(x).tolist(), [drawn.codes for drawn in driver.drawn[x]]) for x in ids]
+
+
+@pytest.fixture(scope="module")
+def eager():
+    return converse(Driver(family_of(kernels=False), lookahead=False))
+
+
+@pytest.fixture
+def build(eager, monkeypatch):
+    def build(graphs_prefill=False):
+        family = family_of(kernels=False)
+        accelerator.install(monkeypatch)
+        monkeypatch.setattr(family, "context", 64)
+        monkeypatch.setattr(family.stacks[0].ops, "ragged", graphs_prefill)
+        return Driver(family, prefill_chunk=12)
+
+    return build
+
+
+@pytest.mark.parametrize("graphs_prefill", [False, True])
+def test_graphs_give_what_eager_steps_give(build, eager, graphs_prefill):
+    driver = build(graphs_prefill)
+    assert converse(driver) == eager
+    graphs = driver.engine.runner.graphs
+    assert graphs.replays > 20
+    assert (graphs.eager_runs == 0) == graphs_prefill
+    driver.assert_all_free()
+
+
+def test_reading_a_result_before_its_fence_would_show(build, eager, monkeypatch):
+    driver = build()
+    monkeypatch.setattr(runner.Fence, "wait", lambda self: None)
+    assert converse(driver) != eager
+
+
+def test_padding_rows_aimed_at_slot_0_would_show(build, eager):
+    driver = build()
+    settings = runner.RowFields.of(driver.engine.runner._settings)
+    np.putmask(settings.slot, settings.slot >= driver.engine.stats.slots, 0)
+    assert converse(driver)[0] != eager[0]
