@@ -4,29 +4,18 @@ Tile sizes were chosen on an H100, by timing whole steps.
 """
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from streamtts.accel.kernels import attention, conv, projection, sampling
-from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, Activation, Clock, Matrix, Norm, Ops, Paging
+from streamtts.accel.fused_conv import FusedConvOps
+from streamtts.accel.kernels import attention, projection, sampling
+from streamtts.accel.launch import launch as _launch
+from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, Matrix, Norm, Paging
 
 # Past this many tokens, cuBLAS is as quick.
 FEW_TOKENS = 16
-
-
-@cache
-def _overlap(device: torch.device) -> dict[str, bool]:
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0):
-        return {"OVERLAP": True, "launch_pdl": True}
-    return {"OVERLAP": False}
-
-
-def _launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-    kernel[grid](*args, **options, **_overlap(args[0].device))
 
 
 def _opaque(*written: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -100,11 +89,7 @@ def _sample(
     _launch(sampling.sample, tuple(out.shape), *arguments, size, bits, next_power_of_2(size), num_warps=8)
 
 
-def _dense_rows(x: Tensor) -> Tensor:
-    return x if x[0].is_contiguous() else x.contiguous()
-
-
-class FusedOps(Ops):
+class FusedOps(FusedConvOps):
     ragged = True
 
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
@@ -188,39 +173,4 @@ class FusedOps(Ops):
         out = logits.new_empty(logits.shape[:2], dtype=torch.int64)
         settings = (temperature.contiguous(), top_k.contiguous(), top_p.contiguous())
         _sample(logits.contiguous(), uniform, *settings, out, filter_first)
-        return out
-
-    def window(self, x: Tensor, activation: Activation, tails: Tensor | None, clock: Clock, lag: int) -> Tensor:
-        if activation is None and tails is None:
-            return x
-        x, (rows, length, width) = _dense_rows(x), x.shape
-        history, rate = 0 if tails is None else tails.shape[1], length // clock.frames
-        alpha, slope = (activation, 1.0) if isinstance(activation, Tensor) else (None, activation or 1.0)
-        out, channels = x.new_empty(rows, history + length, width), 32 if width % 64 else 64
-        grid = (cdiv(width, channels), cdiv(history + length, 4096 // channels), rows)
-        sizes = (x.stride(0), length, history, width, rate, lag, 4096 // channels, channels)
-        _launch(conv.window, grid, x, alpha, tails, out, *clock[:4], slope, *sizes)
-        if tails is not None:
-            spread = (cdiv(history * width, 2048), rows)
-            _launch(conv.keep_tail, spread, out, tails, clock.slots, clock.counts, length, history, width, rate, 2048)
-        return out
-
-    def convolve(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, skip: Tensor | None, clock: Clock | None
-    ) -> Tensor:
-        if clock is None:
-            return super().convolve(x, weight, bias, dilation, skip, clock)
-        (rows, padded, into), (width, taps, _) = x.shape, weight.shape
-        length, depthwise = padded - (taps - 1) * dilation, weight.shape[2] != into
-        out, skip = x.new_empty(rows, length, width), None if skip is None else _dense_rows(skip)
-        # Large tiles only where there are enough of them to fill the GPU.
-        large = rows * length * width >= 128 * 128 * 128 and not depthwise
-        columns, channels = (128, min(128, max(32, next_power_of_2(width)))) if large else (64, 32)
-        depth = 32 if into % 64 or x.itemsize > 2 else 64
-        arguments = (x.contiguous(), weight, bias, skip, out, clock.counts, 0 if skip is None else skip.stride(0))
-        sizes = (rows, length, into, width, taps, dilation, length // clock.frames, depthwise, columns, channels, depth)
-        grid = (cdiv(rows * length, columns) * cdiv(width, channels),)
-        _launch(
-            conv.convolve, grid, *arguments, *sizes, num_warps=8 if channels == 128 else 4, num_stages=3 if large else 4
-        )
         return out

@@ -207,12 +207,27 @@ class Ops:
         tails[clock.slots] = x[rows, columns[:history] + clock.counts[:, None] * rate]
         return x
 
+    def pad(self, x: Tensor, activation: Activation, padding: tuple[int, int], length: Tensor | None) -> Tensor:
+        """Activates whole clips x [rows, time, channels], with zeros on each side and from column `length` on."""
+        x = activate(x, activation)
+        if length is not None:
+            x = x.masked_fill((torch.arange(x.shape[1], device=x.device) >= length)[:, None], 0)
+        return F.pad(x, (0, 0, *padding)) if any(padding) else x
+
     def convolve(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, skip: Tensor | None, clock: Clock | None
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        dilation: int,
+        skip: Tensor | None,
+        clock: Clock | None,
+        stride: int = 1,
+        then: Activation = None,
     ) -> Tensor:
-        """An unpadded convolution of x [rows, time, in] by weight [out, taps, in or 1], plus `skip`."""
+        """An unpadded convolution of x [rows, time, in] by weight [out, taps, in or 1], plus `skip`, then activated."""
         # As a channels-last 2D convolution, which oneDNN and cuDNN run without reordering anything.
         image, filters = x[:, None].permute(0, 3, 1, 2), weight[:, None].permute(0, 3, 1, 2)
-        y = F.conv2d(image, filters, bias, dilation=(1, dilation), groups=x.shape[2] // weight.shape[2])
+        y = F.conv2d(image, filters, bias, (1, stride), dilation=(1, dilation), groups=x.shape[2] // weight.shape[2])
         y = y[:, :, 0].transpose(1, 2)
-        return y if skip is None else y.add_(skip)
+        return activate(y if skip is None else y.add_(skip), then)

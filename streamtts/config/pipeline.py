@@ -37,6 +37,13 @@ class VocoderConfig(Section, frozen=True, kw_only=True):
     low_lead_s: Positive = 0.12
 
 
+class SolverConfig(Section, frozen=True, kw_only=True):
+    """For a model that draws each frame by flow matching. The defaults are those of VoxCPM2's makers."""
+
+    steps: Annotated[int, Meta(ge=2, le=100)] = 10
+    guidance: Annotated[float, Meta(ge=0.1, le=10)] = 2.0
+
+
 class PipelineConfig(Section, frozen=True, kw_only=True):
     model: str = "nano"
     device: Device = "auto"
@@ -57,3 +64,4 @@ class PipelineConfig(Section, frozen=True, kw_only=True):
     hang_timeout_s: Positive = 60.0
     engine: EngineConfig = EngineConfig()
     vocoder: VocoderConfig = VocoderConfig()
+    solver: SolverConfig = SolverConfig()

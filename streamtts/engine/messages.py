@@ -36,6 +36,7 @@ class Opened(Struct):
     id: int
     dry_at_s: float | None
     speed: float
+    lead_in: np.ndarray | None = None  # the prompt's
 
 
 class Drawn(Struct):

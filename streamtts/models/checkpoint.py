@@ -12,6 +12,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from streamtts.accel.plain import Ops
+from streamtts.config.pipeline import SolverConfig
 from streamtts.contract.speech import StartupError
 from streamtts.layers.weights import Weights
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
@@ -29,6 +30,7 @@ class Checkpoint:
     codec_dtype: torch.dtype = torch.float32  # for the decoder; reference encoders run in float32
     ops: Ops = field(default_factory=Ops)
     fp8: bool = False
+    solver: SolverConfig = field(default_factory=SolverConfig)
     # The files opened so far. The loader refuses any tensor in them that the family neither took nor skipped.
     opened: dict[str, Weights] = field(default_factory=dict)
 

@@ -109,6 +109,10 @@ class Family(ABC):
     frame_shape: tuple[int, ...]
     frame_dtype: torch.dtype  # int64 for codes, float32 for latents
     codec: Codec
+    # How many times the codec is given a segment's last frame again, to look ahead at. Their audio is dropped.
+    tail_frames: int = 0
+    # If prompts have a `lead_in`: for how many voices the vocoder keeps the codec's state after it.
+    primed_voices: int = 0
     # Takes a clip as `encode` does, and gives the vector of a Reference.
     speaker_encoder: Callable[[Tensor], Tensor] | None = None
 

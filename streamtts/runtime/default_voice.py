@@ -15,15 +15,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TEXT = "Hello, and welcome. This is how I sound when I read a short line of text."
+USUAL_S = 5
 TAKES = 3
 # Every later turn would inherit the fault of a take that stops early, runs on or is silent.
 SHORTEST_S, LONGEST_S, QUIETEST_PEAK = 2.5, 10, 0.03
 
 
-async def record_default(pipeline: Pipeline) -> Reference | None:
+async def record_default(pipeline: Pipeline, random_weights: bool) -> Reference | None:
+    transcript = TEXT if pipeline.family.default_has_transcript else ""
+    if random_weights:  # noise will do, as a benchmark pays only for its length
+        take = pipeline.speak(SegmentRequest(text=TEXT), round(USUAL_S * pipeline.family.frames_per_second))
+        return Reference(transcript, (await take.finish()).frames)
     for seed in range(TAKES):
         if (frames := await _take(pipeline, seed)) is not None:
-            return Reference(TEXT if pipeline.family.default_has_transcript else "", frames)
+            return Reference(transcript, frames)
     log.warning("The model could not record a default voice, so each turn that uses it gets a speaker of its own")
     return None
 

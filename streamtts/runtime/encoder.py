@@ -1,7 +1,6 @@
 """The reference encoder: a clip takes far longer than a step, so it has an actor of its own."""
 
 import logging
-from collections import deque
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from msgspec import Struct
 from streamtts.accel.graphs import GraphRunner
 from streamtts.actors.actor import Actor
 from streamtts.contract.speech import Ending, SpeechError
+from streamtts.engine.messages import Abort
 from streamtts.models.family import Family
 from streamtts.vocoder.actor import Delivery
 
@@ -21,19 +21,26 @@ class Clip(Struct):
     samples: np.ndarray
 
 
-class Encoder(Actor[Clip, list[Delivery]]):
+class Encoder(Actor[Clip | Abort, list[Delivery]]):
+    """Takes clips in order. One that is aborted before its turn is dropped, with no reply."""
+
     name = "encoder"
 
     def __init__(self, family: Family, graphs: GraphRunner) -> None:
         super().__init__()
         self._family, self.graphs = family, graphs
-        self._clips: deque[Clip] = deque()
+        self._clips: dict[int, Clip] = {}
 
-    def receive(self, message: Clip) -> None:
-        self._clips.append(message)
+    def receive(self, message: Clip | Abort) -> None:
+        if isinstance(message, Abort):
+            self._clips.pop(message.id, None)
+        else:
+            self._clips[message.id] = message
 
     def work(self) -> bool:
-        clip = self._clips.popleft()
+        if not self._clips:
+            return False
+        clip = self._clips.pop(next(iter(self._clips)))
         try:
             family, samples = self._family, torch.tensor(clip.samples)
             frames = self.graphs.run(family.encode, samples).to("cpu", family.frame_dtype).numpy()

@@ -47,12 +47,13 @@ def load(config: PipelineConfig) -> Loaded:
         family = load_family(config, device)
         slots = config.engine.max_batch or (16 if device.type == "cpu" else 256)
         vocoder = _build_vocoder(config, family, device, slots)
+        encoder = Encoder(family, _graph_runner(config, device))
         engine = build_engine(config, family, device, slots, _kv_positions(config, family, device, slots, budget_bytes))
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
         raise StartupError(f"too little memory on {device} for {config.model}") from error
-    return Loaded(family, engine, vocoder, Encoder(family, GraphRunner(device, 0)))
+    return Loaded(family, engine, vocoder, encoder)
 
 
 def load_family(config: PipelineConfig, device: torch.device) -> Family:
@@ -62,6 +63,7 @@ def load_family(config: PipelineConfig, device: torch.device) -> Family:
     checkpoint.device, checkpoint.ops, checkpoint.fp8 = device, pick_ops(device, config.kernels), config.engine.fp8
     checkpoint.dtype = _dtype(config.engine.dtype, "float32" if on_cpu else "bfloat16")
     checkpoint.codec_dtype = _dtype(config.vocoder.dtype, "float32" if on_cpu else "float16")
+    checkpoint.solver = config.solver
     family = registry.build(checkpoint)
     if config.compile_level == "partial":
         compile_targets(family, family.compile_targets)

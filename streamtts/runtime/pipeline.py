@@ -92,8 +92,8 @@ class Pipeline:
         self._supervisor.start(self.vocoder, self._thread_setting(self.vocoder.decoder.graphs))
         self._supervisor.start(self._encoder, self._thread_setting(self._encoder.graphs))
         try:
-            if self.voices["default"] is None and not self._config.random_weights:
-                self.voices["default"] = await record_default(self)
+            if self.voices["default"] is None:
+                self.voices["default"] = await record_default(self, self._config.random_weights)
             for name in self._config.warmups:
                 await WARMUPS[name](self)
         except SpeechError as error:
@@ -168,6 +168,7 @@ class Pipeline:
     def _cancel(self, segment_id: int) -> None:
         if self._segments.pop(segment_id, None):
             self.engine.inbox.put(Abort(segment_id))
+            self._encoder.inbox.put(Abort(segment_id))
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:

@@ -13,7 +13,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from streamtts.accel import fused
+from streamtts.accel import fused, fused_conv
 from streamtts.accel.plain import Clock
 from streamtts.backbones.native import NativeBackbone
 from streamtts.layers.conv import Chunk, StreamState
@@ -54,7 +54,7 @@ def main(capability):
         needed = kernel.warmup(*args, grid=grid, **options, **overlap).metadata.shared
         shared_bytes[kernel.__name__] = max(needed, shared_bytes.get(kernel.__name__, 0))
 
-    fused._launch = compile_only
+    fused._launch = fused_conv.launch = compile_only
     for model in MODELS.values():
         launch_everything(model)
     print(json.dumps(shared_bytes))

@@ -64,7 +64,7 @@ class VoxCPM(Family):
         self.input_width, self.hidden_width = width + self.draws + 1, 2 * width + self.draws
         self.text_table = weights.take("base_lm.embed_tokens.weight", config["lm_config"]["vocab_size"], width)
         self.loc_enc = LocEnc(weights.under("feat_encoder."), config)
-        self.loc_dit = LocDiT(weights.under("feat_decoder.estimator."), config)
+        self.loc_dit = LocDiT(weights.under("feat_decoder.estimator."), config, checkpoint.solver)
 
         def linear(name: str, out: int, into: int) -> Linear:
             return Linear(weights.under(f"{name}."), out, into)

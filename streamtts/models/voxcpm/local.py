@@ -8,12 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.config.pipeline import SolverConfig
 from streamtts.layers.transformer import Linear, Transformer
 from streamtts.layers.weights import Weights
 from streamtts.models.voxcpm.config import local_shape, long_rope
 
-# The makers' defaults.
-TIMESTEPS, GUIDANCE = 10, 2.0
 SHORT_POSITIONS = 16
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 
@@ -32,9 +31,10 @@ class LocEnc:
 
 
 class LocDiT:
-    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
+    def __init__(self, weights: Weights, config: dict[str, Any], solver: SolverConfig) -> None:
         shape, channels = local_shape(config, "dit_config"), config["feat_dim"]
         self.width = width = shape.width
+        self.guidance = solver.guidance
         self.project_noisy = Linear(weights.under("in_proj."), width, channels)
         self.project_previous = Linear(weights.under("cond_proj."), width, channels)
         self.velocity = Linear(weights.under("out_proj."), channels, width)
@@ -50,12 +50,12 @@ class LocDiT:
 
         # Angles reach 1000, so rounding decides the time tokens. They are worked out in the dtype that the
         # checkpoint names, as the makers' are, whichever dtype is served.
-        times, strides = schedule(DTYPES[config["dtype"]])
+        times, strides = schedule(solver.steps, DTYPES[config["dtype"]])
         self.time_tokens = time_mlp("time_mlp", times) + time_mlp("delta_time_mlp", times.new_zeros(1))
         self.strides = [stride.to(weights.device, torch.float32, copy=True) for stride in strides]
 
     def sample(
-        self, noise: Tensor, plan: Tensor, previous: Tensor, advance: Callable[[Tensor, Tensor, Tensor], Tensor]
+        self, noise: Tensor, plan: Tensor, previous: Tensor, advance: Callable[[Tensor, Tensor, Tensor, float], Tensor]
     ) -> Tensor:
         """Float32 noise [rows, latents, channels] to a patch, given the language models' `plan` [rows, 2, width].
 
@@ -70,31 +70,32 @@ class LocDiT:
             tokens = torch.cat([plans, time.expand(2, rows, 1, -1), context, noisy], 2)
             # Projecting every token is cheaper than copying out the last few first.
             velocities = self.velocity(self.transformer.short(tokens.flatten(0, 1)))
-            x = advance(x, velocities.unflatten(0, (2, rows))[:, :, -latents:], stride)
+            x = advance(x, velocities.unflatten(0, (2, rows))[:, :, -latents:], stride, self.guidance)
         return x
 
 
-def euler_step(x: Tensor, velocities: Tensor, stride: Tensor) -> Tensor:
+def euler_step(x: Tensor, velocities: Tensor, stride: Tensor, guidance: float) -> Tensor:
     """Moves x against the guided velocity. The unplanned velocity is first scaled to best fit the planned, by row."""
     planned, unplanned = velocities
     overlap, energy = (velocities * unplanned).sum((2, 3), keepdim=True, dtype=torch.float32)
-    direction = torch.addcmul(planned, overlap / (energy + 1e-8), unplanned, value=(1 - GUIDANCE) / GUIDANCE)
-    return torch.addcmul(x, direction, stride, value=-GUIDANCE)
+    direction = torch.addcmul(planned, overlap / (energy + 1e-8), unplanned, value=(1 - guidance) / guidance)
+    return torch.addcmul(x, direction, stride, value=-guidance)
 
 
-def schedule(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def schedule(steps: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The times at which LocDiT runs, falling from 1 to 0, and the stride taken from each.
 
-    The order of the arithmetic is the makers', as it shows in 16 bits. Their first stride leaves the noise alone.
+    The order of the arithmetic is the makers', as it shows in 16 bits. Their first strides leave the noise alone.
     """
-    even = torch.linspace(1, 0, TIMESTEPS + 1, dtype=dtype)
+    even = torch.linspace(1, 0, steps + 1, dtype=dtype)
     time, *targets = even + ((math.pi / 2 * even).cos() - 1 + even)
     times, strides = [], []
     for target in targets:
         times.append(time)
         strides.append(time - target)
         time = time - strides[-1]
-    return torch.stack(times[1:]), torch.stack(strides[1:])
+    idle = max(1, int((steps + 1) * 0.04))
+    return torch.stack(times[idle:]), torch.stack(strides[idle:])
 
 
 def sinusoids(times: Tensor, width: int) -> Tensor:

@@ -42,7 +42,7 @@ def test_a_stop_is_ignored_until_the_fourth_patch(voxcpm):
 
 
 def test_times_are_rounded_as_the_makers_are_in_bfloat16():
-    times, _ = schedule(torch.bfloat16)
+    times, _ = schedule(10, torch.bfloat16)
     assert_matches(sinusoids(times, tiny.CONFIG["dit_config"]["hidden_dim"]).float(), "bfloat16_time_inputs")
 
 
