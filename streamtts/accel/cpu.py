@@ -90,7 +90,8 @@ class CpuOps(Ops):
             torch.ops.aten.leaky_relu.out(x, activation, out=torch.from_numpy(out[:, history:]))
         else:
             out[:, history:] = activate(x, activation).numpy()
-        for row, slot, start, count, end in zip(out, *(field.tolist() for field in clock[:4])):
+        places = (field.tolist() for field in (clock.slots, clock.starts, clock.counts, clock.ends))
+        for row, slot, start, count, end in zip(out, *places):
             first = start * rate - history - lag
             row[:history] = kept[slot]
             row[: max(0, -first)] = row[max(0, end * rate - first) :] = 0

@@ -10,9 +10,9 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from streamtts.accel.fused_conv import FusedConvOps
-from streamtts.accel.kernels import attention, projection, sampling
+from streamtts.accel.kernels import attention, projection, sampling, short
 from streamtts.accel.launch import launch as _launch
-from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, Matrix, Norm, Paging
+from streamtts.accel.plain import FP8_MAX, GREEDY_BELOW, SHORT_POSITIONS, Matrix, Norm, Paging
 
 # Past this many tokens, cuBLAS is as quick.
 FEW_TOKENS = 16
@@ -73,11 +73,23 @@ def _project_few(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor |
 
 
 @_opaque("past", "out")
-def _attend_short(qkv: Tensor, rope: Tensor, past: Tensor | None, out: Tensor, kv_heads: int, start: int) -> None:
-    rows, length, heads, dim = qkv.shape
-    heads -= 2 * kv_heads
-    stride = 0 if past is None else past.stride(0)
-    _launch(attention.attend_short, (rows, heads), qkv, rope, past, out, start, length, stride, heads, kv_heads, dim)
+def _attend_short(
+    qkv: Tensor,
+    gain: Tensor | None,
+    rope: Tensor,
+    past: Tensor | None,
+    out: Tensor,
+    eps: float,
+    kv_heads: int,
+    start: int,
+) -> None:
+    rows, length, all_heads, dim = qkv.shape
+    heads = all_heads - 2 * kv_heads
+    queries = length * heads // kv_heads
+    tile, warps = (16, 2) if queries <= 16 else (32, 4)
+    arguments = (qkv, gain, rope, past, out, eps, start, length, 0 if past is None else past.stride(0))
+    sizes = (heads, kv_heads, dim, SHORT_POSITIONS, tile)
+    _launch(short.attend_short, (rows, kv_heads, cdiv(queries, tile)), *arguments, *sizes, num_warps=warps)
 
 
 @_opaque("out")
@@ -116,11 +128,12 @@ class FusedOps(FusedConvOps):
     ) -> Tensor:
         if len(x) <= FEW_TOKENS:
             out = x.new_empty(len(x), len(matrix.weight) // (2 if gated else 1)) if onto is None else onto
+            weight, bias, scale, add = matrix.weight, matrix.bias, matrix.scale, onto is not None
             if len(x) == 1:
                 gain, eps = norm or (None, 0.0)
-                _project_token(x.contiguous(), *matrix[:3], gain, out, eps, onto is not None)
+                _project_token(x.contiguous(), weight, bias, scale, gain, out, eps, add)
             else:
-                _project_few(self.normalize(x, norm) if norm else x.contiguous(), *matrix[:3], out, onto is not None)
+                _project_few(self.normalize(x, norm) if norm else x.contiguous(), weight, bias, scale, out, add)
             return out
         if onto is not None and norm is None and not gated and matrix.scale is None and matrix.bias is None:
             return onto.addmm_(x, matrix.weight.T)
@@ -161,10 +174,13 @@ class FusedOps(FusedConvOps):
             _launch(attention.merge, (tokens * heads,), parts, log_sums, out, shares, dim, num_warps=1)
         return out
 
-    def attend_short(self, qkv: Tensor, kv_heads: int, rope: Tensor, past: Tensor | None, start: int) -> Tensor:
+    def attend_short(
+        self, qkv: Tensor, norm: Norm | None, kv_heads: int, rope: Tensor, past: Tensor | None, start: int
+    ) -> Tensor:
         rows, length, all_heads, dim = qkv.shape
         out = qkv.new_empty(rows * length, (all_heads - 2 * kv_heads) * dim)
-        _attend_short(qkv.contiguous(), rope, past, out, kv_heads, start)
+        gain, eps = norm or (None, 0.0)
+        _attend_short(qkv.contiguous(), gain, rope, past, out, eps, kv_heads, start)
         return out
 
     def sample(

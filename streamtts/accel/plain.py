@@ -10,6 +10,8 @@ from torch import Tensor
 
 GREEDY_BELOW = 1e-5
 FP8_MAX = 448.0
+# The most that `attend_short` takes: its kernel holds all of a row's keys in one tile.
+SHORT_POSITIONS = 16
 
 # A tensor [2, channels] is Snake, x + sin²(alpha x) / beta: alphas, then betas.
 # A float is a leaky ReLU's slope.
@@ -147,14 +149,16 @@ class Ops:
             mixed.append(out.reshape(-1, heads * dim))
         return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
-    def attend_short(self, qkv: Tensor, kv_heads: int, rope: Tensor, past: Tensor | None, start: int) -> Tensor:
-        """RoPE and attention within each row of qkv [rows, length, all heads, dim], up to position 16.
+    def attend_short(
+        self, qkv: Tensor, norm: Norm | None, kv_heads: int, rope: Tensor, past: Tensor | None, start: int
+    ) -> Tensor:
+        """QK-norm, RoPE and attention within each row of qkv [rows, length, all heads, dim].
 
         With `past` [rows, positions, 2, kv heads, dim] it is causal, and goes on from `start`; without, it is full.
         """
         rows, length = qkv.shape[:2]
-        stop = start + length
-        qk = rotate(qkv[:, :, :-kv_heads], rope[start:stop])
+        stop, qk = start + length, qkv[:, :, :-kv_heads]
+        qk = rotate(qk if norm is None else self.normalize(qk, norm), rope[start:stop])
         q, kv, mask = qk[:, :, :-kv_heads], torch.stack([qk[:, :, -kv_heads:], qkv[:, :, -kv_heads:]], 2), None
         if past is not None:
             past[:, start:stop] = kv

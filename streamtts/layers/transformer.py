@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from streamtts.accel.plain import Matrix, Norm, quantize
+from streamtts.accel.plain import SHORT_POSITIONS, Matrix, Norm, quantize
 from streamtts.layers.weights import Weights
 
 # (layer index, qkv [tokens, heads + 2 kv heads, dim] before QK-norm and RoPE) -> [tokens, heads * dim]
@@ -114,14 +114,17 @@ class Transformer:
         return [self.norm.gain.new_empty(size) for _ in self.layers]
 
     def short(self, x: Tensor, past: list[Tensor] | None = None, start: int = 0) -> Tensor:
-        """Runs sequences x [rows, length, width] of at most 16 positions, with no QK-norm.
+        """Runs sequences x [rows, length, width] of at most SHORT_POSITIONS positions.
 
         Attention is full, or with a `scratch` cache causal, going on from position `start`.
         """
+        room = min(SHORT_POSITIONS, len(self.rope), SHORT_POSITIONS if past is None else past[0].shape[1])
+        if start + x.shape[1] > room:
+            raise ValueError(f"short attention has room for {room} positions, not {start + x.shape[1]}")
 
         def attention(index: int, qkv: Tensor) -> Tensor:
-            cache = None if past is None else past[index]
-            return self.ops.attend_short(qkv.unflatten(0, x.shape[:2]), self.shape.kv_heads, self.rope, cache, start)
+            qkv, cache = qkv.unflatten(0, x.shape[:2]), None if past is None else past[index]
+            return self.ops.attend_short(qkv, self.layers[index].qk_norm, self.shape.kv_heads, self.rope, cache, start)
 
         return self(x.flatten(0, 1), attention).view(x.shape)
 

@@ -86,19 +86,20 @@ def test_kv_write_and_paged_attention(tuned, positions, qk_norm):
         assert_near(got, want)
 
 
-def test_full_short_attention():
-    qkv, rope = randn(3, 11, 8, 32), rope_table(11, 32, 1e4).to(DEVICE)
-    assert_near(fused.attend_short(qkv, 2, rope, None, 0), plain.attend_short(qkv, 2, rope, None, 0))
+@pytest.mark.parametrize("qk_norm", [True, False])
+def test_full_short_attention(qk_norm):
+    qkv, rope = randn(3, 11, 10, 32), rope_table(11, 32, 1e4).to(DEVICE)
+    norm = Norm(randn(8, 32), 1e-6) if qk_norm else None
+    assert_near(*(ops.attend_short(qkv, norm, 2, rope, None, 0) for ops in (fused, plain)))
 
 
-def test_causal_short_attention_over_several_passes():
-    rope = rope_table(10, 32, 1e4).to(DEVICE)
-    pasts = torch.full((2, 3, 10, 2, 2, 32), torch.nan, dtype=DTYPE, device=DEVICE)
-    for start, length in [(0, 2), (2, 1), (3, 1), (4, 6)]:
-        qkv = randn(3, length, 8, 32)
-        assert_near(
-            fused.attend_short(qkv, 2, rope, pasts[0], start), plain.attend_short(qkv, 2, rope, pasts[1], start)
-        )
+@pytest.mark.parametrize("qk_norm", [True, False])
+def test_causal_short_attention_over_several_passes(qk_norm):
+    rope, norm = rope_table(16, 32, 1e4).to(DEVICE), Norm(randn(8, 32), 1e-6) if qk_norm else None
+    pasts = torch.full((2, 3, 16, 2, 2, 32), torch.nan, dtype=DTYPE, device=DEVICE)
+    for start, length in [(0, 2), (2, 1), (3, 12), (15, 1)]:
+        qkv = randn(3, length, 10, 32)
+        assert_near(*(ops.attend_short(qkv, norm, 2, rope, past, start) for ops, past in zip((fused, plain), pasts)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
