@@ -29,6 +29,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     max_segment_chars: int
     # The model reads English letters and punctuation only: the rest must be spelled out.
     letters_only: bool = False
+    # What the model attends to in the step that starts a frame is heard this much after that frame starts.
+    # None if no attention head follows the text, so that word times are estimates.
+    attention_lead_s: float | None = None
     # Regular expressions: inline tags to keep whole, and those of them to repeat at the start of each later segment.
     tags: str | None = None
     leading_tags: str | None = None
@@ -66,6 +69,7 @@ class SegmentRequest(Struct, frozen=True, kw_only=True):
     # The segment's place in its turn; with the seed, it addresses the random draws.
     index: int = 0
     logprobs: bool = False
+    word_times: bool = False
     # When the listener runs out of earlier audio, on time.monotonic(); None before a turn's first audio.
     dry_at_s: float | None = None
     speed: float = 1.0
@@ -75,6 +79,9 @@ class Audio(Struct):
     """Mono float32 at the model's rate, within [-1, 1]."""
 
     samples: np.ndarray
+    # For `word_times`: at each of the model's steps since the last chunk, how many characters of the text it had
+    # reached. The steps run ahead of the audio.
+    attended: list[int] = []
 
 
 class Codes(Struct):
@@ -82,6 +89,7 @@ class Codes(Struct):
 
     codes: list[list[int]]
     logprobs: list[list[float]]
+    forced: list[list[bool]] = []
 
 
 class Ending(Struct):

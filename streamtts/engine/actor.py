@@ -31,7 +31,7 @@ class Engine(Actor[Request | Abort, StepOutput]):
         if isinstance(message, Abort):
             self.scheduler.abort(message.id)
         else:
-            self._opened.append(Opened(message.id, message.dry_at_s, message.speed))
+            self._opened.append(Opened(message.id, message.dry_at_s, message.speed, message.prompt.lead_in))
             self.scheduler.submit(message)
 
     def work(self) -> bool:
@@ -77,9 +77,10 @@ class Engine(Actor[Request | Abort, StepOutput]):
         kept = [row for row, valid in enumerate(result.valid) if valid and not sequences[row].over]
         output.ids, output.frames = [sequences[row].request.id for row in kept], result.frames[kept]
         if result.drawn is not None:
-            for sequence, codes, logprobs in zip(sequences[: len(result.valid)], *result.drawn):
+            for sequence, codes, logprobs, forced in zip(sequences[: len(result.valid)], *result.drawn):
                 if sequence.request.logprobs and not sequence.over:
-                    output.drawn.append(Drawn(sequence.request.id, codes.astype(int).tolist(), logprobs.tolist()))
+                    lists = codes.astype(int).tolist(), logprobs.tolist(), forced.astype(bool).tolist()
+                    output.drawn.append(Drawn(sequence.request.id, *lists))
         self.scheduler.settle(flight.batch, result.done)
 
     def _survive(self, error: Exception) -> str:

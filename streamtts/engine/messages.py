@@ -24,6 +24,7 @@ class Request(Struct, kw_only=True):
     top_k: int = 0
     top_p: float = 1.0
     logprobs: bool = False
+    word_times: bool = False
     dry_at_s: float | None = None
     speed: float = 1.0
 
@@ -43,6 +44,7 @@ class Drawn(Struct):
     id: int
     codes: list[int]
     logprobs: list[float]
+    forced: list[bool]
 
 
 class Ended(Struct):
@@ -63,3 +65,5 @@ class StepOutput(Struct):
     drawn: list[Drawn]
     ended: list[Ended]
     step_s: float
+    # By id, how many characters of its text the model had reached. It comes with the frames, and before the first.
+    attended: dict[int, int] = {}

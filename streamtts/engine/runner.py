@@ -21,7 +21,7 @@ from streamtts.backbones.base import MAX_PADDING, Backbone
 from streamtts.engine.packing import OUTPUT_SCALARS, ROW_SCALARS, OutputFields, RowFields, TokenFields
 from streamtts.engine.randomness import uniform
 from streamtts.engine.scheduler import Batch, Sequence
-from streamtts.models.family import Family, Rows
+from streamtts.models.family import Family, Rows, Step
 
 
 def batch_buckets(largest: int) -> list[int]:
@@ -49,7 +49,7 @@ class Result(NamedTuple):
     valid: list[bool]
     done: list[bool]
     frames: np.ndarray
-    drawn: np.ndarray | None  # [2, rows, codes]: the codes, then their log-probabilities
+    drawn: np.ndarray | None  # see `describe_draws`
 
 
 class Runner:
@@ -102,10 +102,10 @@ class Runner:
         if count:
             rows, host_rows = buffers.rows.view(ROW_SCALARS + self.family.draws, bucket(count, self.row_buckets))
             self._fill_rows(host_rows, slots[:count], np.array(batch.steps), lengths.cumsum()[:count] - 1)
-            packed, draws, temperature = self.graphs.run(self._step, rows)
+            packed, step = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
             if any(sequence.request.logprobs for sequence in batch.sequences):
-                drawn = buffers.drawn.download(log_probabilities(draws, temperature))
+                drawn = buffers.drawn.download(describe_draws(step))
         return Flight(batch, launched_at_s, Fence(self.graphs.device), output, drawn)
 
     def resolve(self, flight: Flight) -> Result:
@@ -166,7 +166,7 @@ class Runner:
         stacks = self.backbone.bind(fields.slot, fields.position, context, spans)
         self._hidden[: len(fields.slot)] = self.family.forward(self._inputs.index_select(0, fields.source), stacks)
 
-    def _step(self, rows: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]], Tensor]:
+    def _step(self, rows: Tensor) -> tuple[Tensor, Step]:
         fields = RowFields.of(rows)
         slots, steps = fields.slot.long(), fields.step.long()
         state = self._state.index_select(0, slots) * steps.clamp_max(1)[:, None]
@@ -182,11 +182,18 @@ class Runner:
             done=step.done ^ ignored,
             frame=step.frame.flatten(1).float(),
         )
-        return torch.column_stack(output), list(step.draws), fields.temperature
+        temperatures = step.temperatures or [fields.temperature] * len(step.draws)
+        return torch.column_stack(output), step._replace(temperatures=temperatures)
 
 
-def log_probabilities(draws: list[tuple[Tensor, Tensor]], temperature: Tensor) -> Tensor:
-    """Of the tempered distribution before any filter. It runs outside the graph, and only when someone asks."""
-    temperature = torch.where(temperature > GREEDY_BELOW, temperature, 1)[:, None, None]
-    scores = [(logits / temperature).log_softmax(-1).gather(-1, codes[..., None])[..., 0] for logits, codes in draws]
-    return torch.stack([torch.cat([codes for _, codes in draws], 1).float(), torch.cat(scores, 1)])
+def describe_draws(step: Step) -> Tensor:
+    """Float32 [3, rows, codes]: the codes, their log-probabilities, and whether they were forced.
+
+    The probabilities are after temperature and before any filter. This runs outside the graph, when someone asks.
+    """
+    scores = []
+    for (logits, codes), temperature in zip(step.draws, step.temperatures):
+        tempered = logits / torch.where(temperature > GREEDY_BELOW, temperature, 1)[:, None, None]
+        scores.append(tempered.log_softmax(-1).gather(-1, codes[..., None])[..., 0])
+    codes = torch.cat([codes for _, codes in step.draws], 1).float()
+    return torch.stack([codes, torch.cat(scores, 1), torch.zeros_like(codes) if step.forced is None else step.forced])

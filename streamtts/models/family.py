@@ -31,6 +31,10 @@ class Prompt(Struct, frozen=True):
     vector: np.ndarray | None = None
     # Frames that the speech carries on from. The codec decodes them first, and their audio is dropped.
     lead_in: np.ndarray | None = None
+    # For word times: the place in `ids` where the text to speak starts, and for each of its tokens, how many of the
+    # text's characters have been covered by that token's end.
+    text_start: int = 0
+    text_ends: Sequence[int] = ()
 
     @property
     def prefix_key(self) -> bytes:
@@ -68,6 +72,10 @@ class Step(NamedTuple):
     state: Tensor
     # For `logprobs`: pairs of logits [rows, n, vocabulary] and the codes [rows, n] drawn from them.
     draws: Sequence[tuple[Tensor, Tensor]] = ()
+    # Bool [rows, the codes of all draws]: the code was imposed, whatever its logits said. None if none ever is.
+    forced: Tensor | None = None
+    # One [rows] for each of `draws`, if they do not all use the request's temperature.
+    temperatures: Sequence[Tensor] = ()
 
 
 class Codec(Protocol):

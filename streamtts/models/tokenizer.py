@@ -3,11 +3,17 @@
 import json
 import re
 from pathlib import Path
+from typing import NamedTuple
 from zlib import crc32
 
 from tokenizers import Tokenizer
 
 from streamtts.contract.speech import StartupError
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    ends: list[int]  # for each, how many of the text's characters it and those before it cover
 
 
 class TextTokenizer:
@@ -24,12 +30,24 @@ class TextTokenizer:
 
     def encode(self, text: str, tags: str | None = None) -> list[int]:
         """Adds no BOS. Of the added tokens, only those that match the expression `tags` are honoured."""
-        ids, start = [], 0
+        return self.split(text, tags).ids
+
+    def split(self, text: str, tags: str | None = None) -> Tokens:
+        """Like `encode`, and says where each token ends."""
+        tokens, start = Tokens([], []), 0
+
+        def add_plain(stop: int) -> None:
+            encoding = self.plain.encode(text[start:stop], add_special_tokens=False)
+            tokens.ids.extend(encoding.ids)
+            tokens.ends.extend(start + end for _, end in encoding.offsets)
+
         for match in re.finditer(tags, text) if tags else ():
             if match[0] in self._added:
-                ids += [*self.encode(text[start : match.start()]), self._added[match[0]]]
-                start = match.end()
-        return ids + self.plain.encode(text[start:], add_special_tokens=False).ids
+                add_plain(match.start())
+                tokens.ids.append(self._added[match[0]])
+                tokens.ends.append(start := match.end())
+        add_plain(len(text))
+        return tokens
 
 
 class RandomTokenizer:
@@ -40,3 +58,6 @@ class RandomTokenizer:
 
     def encode(self, text: str, tags: str | None = None) -> list[int]:
         return [self.special(text[i // 2 : i // 2 + 3]) for i in range(0, 2 * len(text), 5)]
+
+    def split(self, text: str, tags: str | None = None) -> Tokens:
+        return Tokens(self.encode(text), [min(i // 2 + 3, len(text)) for i in range(0, 2 * len(text), 5)])

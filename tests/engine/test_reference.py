@@ -62,4 +62,5 @@ def test_logprobs_are_those_of_transformers_and_go_only_to_who_asked():
     rows, scores, _ = qwen3(None)
     assert [drawn.codes for drawn in driver.drawn[asking]] == rows.tolist()
     np.testing.assert_allclose([drawn.logprobs for drawn in driver.drawn[asking]], scores, atol=1e-3)
+    assert [drawn.forced for drawn in driver.drawn[asking]] == (rows == BOC).tolist()
     assert not driver.drawn[quiet]

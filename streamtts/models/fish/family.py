@@ -122,8 +122,9 @@ class Fish(Family):
             system = tokens(task + " reference to the following:\n\nText:\n", said, "\n\nSpeech:\n")
             system, frames = system + [AUDIO] * len(reference.frames), reference.frames
         voice = [*turn("system"), *system, *close, *turn("user")]
-        spoken = [*tokens(text), *close, *turn("assistant"), self.marks["voice"]]
-        return Prompt(voice + spoken, frames, prefix=len(voice))
+        spoken = self.tokenizer.split(text, MARKERS)
+        ids = [*voice, *spoken.ids, *close, *turn("assistant"), self.marks["voice"]]
+        return Prompt(ids, frames, prefix=len(voice), text_start=len(voice), text_ends=spoken.ends)
 
     def embed(self, prompt: Prompt, start: int) -> Tensor:
         ids, frames = prompt.arrays(start, np.zeros(BOOKS, np.int64))

@@ -139,8 +139,9 @@ class Higgs(Family):
                 voice += [self.marks["ref_text"], *self.tokenizer.encode(reference.text, self.info.tags)]
             rows = delay(reference.frames)
             voice += [self.marks["ref_audio"], *[AUDIO] * len(rows)]
-        spoken = [self.marks["text"], *self.tokenizer.encode(text, self.info.tags), self.marks["audio"]]
-        return Prompt(voice + spoken, rows, prefix=len(voice))
+        tokens = self.tokenizer.split(text, self.info.tags)
+        ids = [*voice, self.marks["text"], *tokens.ids, self.marks["audio"]]
+        return Prompt(ids, rows, prefix=len(voice), text_start=len(voice) + 1, text_ends=tokens.ends)
 
     def embed(self, prompt: Prompt, start: int) -> Tensor:
         ids, rows = prompt.arrays(start, np.zeros(BOOKS, np.int64))
@@ -153,7 +154,8 @@ class Higgs(Family):
     def step(self, hidden: Tensor, rows: Rows) -> Step:
         logits = self.ops.project(hidden, self.head).unflatten(1, (BOOKS, AUDIO_VOCABULARY))
         row = self.ops.sample(logits, rows.uniform, rows.temperature, rows.top_k, rows.top_p, False)
-        row = row.masked_fill(self.books > rows.steps[:, None], BOC)
+        waiting = self.books > rows.steps[:, None]
+        row = row.masked_fill(waiting, BOC)
         recent, ended = torch.cat([rows.state[:, :-1], row], 1), rows.state[:, -1:]
         # EOC counts from row 0, as in vllm-omni; sglang-omni overlooks it before row 8.
         ended = ended + ((ended > 0) | (row[:, :1] == EOC))
@@ -165,6 +167,7 @@ class Higgs(Family):
             next_input=self._embed_rows(row),
             state=torch.cat([recent[:, BOOKS:], ended], 1),
             draws=[(logits, row)],
+            forced=waiting,
         )
 
     def encode(self, samples: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamtts.contract.speech import Reference
 from streamtts.models.family import AUDIO, Prompt
-from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
+from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer, Tokens
 
 # The makers' code fixes these ids; it does not look them up.
 AUDIO_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
@@ -26,25 +26,34 @@ class Prompter:
         }
 
     def tokenize(self, text: str) -> list[int]:
-        tokens = self.tokenizer.encode(_tidy(text))
-        return [part for token in tokens for part in self.characters.get(token, (token,))]
+        return self._split(text).ids
 
     def __call__(self, text: str, reference: Reference | None, description: str) -> Prompt:
         # The model takes brackets at the start for a description, and does not say what is in them.
-        text, description = _as_speech(text), _tidy(description.translate(_BRACKETS))
-        if description:
-            text = f"({description}){text}"
-        if reference is None:
-            return Prompt([*self.tokenize(text), AUDIO_START])
+        said, description = _as_speech(text), _tidy(description.translate(_BRACKETS))
+        whole = f"({description}){said}" if description else said
+        voice, frames, lead_in_places = [], None, []
+        if reference is not None:
+            # An encoded clip holds two versions of each patch; generated speech holds one, which serves as both.
+            frames, lead_in = reference.frames[:, : self.patch_size], reference.frames[:, -self.patch_size :]
+            voice = [REFERENCE_START, *[AUDIO] * len(frames), REFERENCE_END]
+            transcript = _as_speech(reference.text)
+            if transcript and not description:  # speech that carries on from a clip cannot be given a style
+                whole, frames = _join(transcript, said), np.concatenate([frames, lead_in])
+                lead_in_places = [AUDIO] * len(lead_in)
+        tokens = self._split(whole)
+        # Counted from the end, since a description or a transcript comes before the text.
+        ends = [end - len(whole) + len(text) for end in tokens.ends if end > len(whole) - len(said)]
+        ids, text_start = [*voice, *tokens.ids, AUDIO_START, *lead_in_places], len(voice) + len(tokens.ids) - len(ends)
+        return Prompt(ids, frames, len(voice), text_start=text_start, text_ends=ends)
 
-        # An encoded clip holds two versions of each patch; generated speech holds one, which serves as both.
-        sample, lead_in = reference.frames[:, : self.patch_size], reference.frames[:, -self.patch_size :]
-        voice = [REFERENCE_START, *[AUDIO] * len(sample), REFERENCE_END]
-        transcript = _as_speech(reference.text)
-        if description or not transcript:  # speech that carries on from a clip cannot be given a style
-            return Prompt([*voice, *self.tokenize(text), AUDIO_START], sample, len(voice))
-        ids = [*voice, *self.tokenize(_join(transcript, text)), AUDIO_START, *[AUDIO] * len(lead_in)]
-        return Prompt(ids, np.concatenate([sample, lead_in]), len(voice))
+    def _split(self, text: str) -> Tokens:
+        tokens = Tokens([], [])
+        for token, end in zip(*self.tokenizer.split(_tidy(text))):
+            parts = self.characters.get(token, (token,))
+            tokens.ids.extend(parts)
+            tokens.ends.extend(range(end - len(parts) + 1, end + 1))
+        return tokens
 
 
 def _tidy(text: str) -> str:
