@@ -1,157 +1,36 @@
-// The demo page.
+// The demo page: its controls, and the turns that they start.
 
-import { connect } from "./client.js";
-import { setUpCloning } from "./cloning.js";
 import { Player } from "./player.js";
-import { Typist, streamTokens } from "./sources.js";
-import { Transcript } from "./transcript.js";
+import { connected, disconnect, fail, greet } from "./server.js";
+import { Speech } from "./speech.js";
+import { showError } from "./status.js";
+import { Typist } from "./typist.js";
 import { wavBlob } from "./wav.js";
-import { Waveform } from "./waveform.js";
 
-const SERVER = new URL("..", import.meta.url);
+const TOKEN_MS = 35;
 const HINTS = {
   whole: "The text goes to the server in one piece.",
   tokens: "The text goes a few letters at a time, as from a language model. The figures include that wait.",
-  typing: "Just type: each finished phrase is spoken. The figures include your typing.",
+  typing: "Just type: each new phrase is spoken. The figures include your typing.",
 };
 
 const $ = (id) => document.getElementById(id);
 const controls = $("speak-form").elements;
-const waveform = new Waveform($("waveform"));
-const typist = new Typist(controls.text);
-let apiKey = sessionStorage.getItem("streamtts-key") ?? "";
-let client = null;
+const typist = new Typist(controls.text, begin);
 let context = null;
 let speech = null;
 let starting = null;
 
-/** One turn as the page shows it: played, drawn, highlighted and timed. */
-class Speech {
-  accepting = true;
-  chunks = [];
-  #turn;
-  #player;
-  #transcript = new Transcript($("transcript"));
-  #firstTextMs = null;
-  #samples = 0;
-  #done = null;
-  #stopped = false;
-
-  constructor(turn, player, sampleRate) {
-    this.sampleRate = sampleRate;
-    this.#turn = turn;
-    this.#player = player;
-    player.onprogress = () => this.#advance();
-    waveform.clear();
-    for (const id of ["first-audio", "rtf", "duration"]) $(id).textContent = "–";
-    $("download").disabled = true;
-    setState("speaking", "Speaking");
-    this.#listen();
-  }
-
-  send(text) {
-    if (!text) return;
-    this.#firstTextMs ??= performance.now();
-    this.#transcript.append(text);
-    this.#turn.send(text);
-  }
-
-  flush() {
-    this.#turn.flush();
-  }
-
-  end() {
-    this.accepting = false;
-    this.#turn.end();
-  }
-
-  stop(message = "Stopped") {
-    if (this.#stopped) return;
-    this.#stopped = true;
-    this.accepting = false;
-    this.#player.stop();
-    this.#turn.cancel();
-    this.#transcript.rest();
-    setState("idle", message);
-  }
-
-  async #listen() {
-    try {
-      for await (const event of this.#turn) {
-        if (event.type === "audio") this.#play(new Int16Array(event.data));
-        else if (event.type === "words") this.#transcript.time(event.words);
-        else if (event.type === "done") this.#done = event;
-      }
-      if (!this.#stopped) this.#advance();
-    } catch (error) {
-      this.stop();
-      fail(error);
-    }
-  }
-
-  #play(samples) {
-    this.#player.push(samples);
-    const elapsedMs = performance.now() - this.#firstTextMs;
-    if (!this.chunks.length) $("first-audio").textContent = `${Math.round(elapsedMs)} ms`;
-    this.chunks.push(samples);
-    this.#samples += samples.length;
-    const seconds = this.#samples / this.sampleRate;
-    $("rtf").textContent = (elapsedMs / 1000 / seconds).toFixed(2);
-    $("duration").textContent = `${seconds.toFixed(1)} s`;
-    $("download").disabled = false;
-    waveform.push(samples, this.sampleRate);
-  }
-
-  #advance() {
-    this.#transcript.advance(this.#player.playedSeconds);
-    waveform.advance(this.#player.playedSeconds);
-    if (!this.#done || !this.#player.drained) return;
-    this.accepting = false;
-    this.#transcript.rest();
-    // The player stays connected until the next turn, so that its last block is heard.
-    const ending = this.#done.reason === "length" ? "Finished, but the model was cut short" : "Finished";
-    setState("idle", this.#samples ? ending : "Nothing to say");
-  }
-}
-
-function setState(state, message) {
-  document.body.dataset.state = state;
-  $("status").textContent = message;
-}
-
-function fail(error) {
-  if (error.code !== "unauthorized") return setState("error", error.message);
-  setState("error", apiKey ? "That API key is wrong" : "This server needs an API key");
-  $("key-form").hidden = false;
-  $("key").focus();
-}
-
-/** The server closes idle sockets, so every action connects again if it must. */
-async function connected() {
-  if (client?.open) return client;
-  client = await connect(SERVER, { apiKey });
-  const { model, sample_rate: sampleRate, features, voices } = client.info;
-  $("model").textContent = `${model} · ${sampleRate / 1000} kHz`;
-  $("key-form").hidden = true;
-  $("cloning").hidden = !features.includes("reference");
-  $("description-field").hidden = !features.includes("description");
-  showVoices(voices, controls.voice.value);
-  return client;
-}
-
-function showVoices(names, chosen) {
-  controls.voice.replaceChildren(...names.map((name) => new Option(name, name)));
-  controls.voice.value = names.includes(chosen) ? chosen : "default";
-}
-
 function stop() {
   starting = null;
+  typist.stop();
   speech?.stop();
 }
 
 /** Starts a turn in place of any other. Resolves to null if it failed, or was stopped before it began. */
 async function begin() {
-  stop();
+  speech?.stop();
+  if (speech?.stalled) disconnect(); // The socket may be dead without having closed.
   const attempt = (starting = Symbol());
   try {
     const tts = await connected();
@@ -167,15 +46,23 @@ async function begin() {
       player.stop();
       return null;
     }
-    const { voice, speed, description } = controls;
-    const turn = tts.start({ voice: voice.value, speed: speed.valueAsNumber, description: description.value.trim() });
-    return (speech = new Speech(turn, player, sampleRate));
+    const description = tts.info.features.includes("description") ? controls.description.value.trim() : "";
+    const turn = tts.start({ voice: controls.voice.value, speed: controls.speed.valueAsNumber, description });
+    return (speech = new Speech(turn, player, sampleRate, fail));
   } catch (error) {
-    fail(error);
+    if (starting === attempt) fail(error);
     return null;
-  } finally {
-    if (starting === attempt) starting = null;
   }
+}
+
+/** Sends `text` a few characters at a time, as a language model would. */
+async function streamTokens(speech, text) {
+  for (const [token] of text.matchAll(/\s*(?:[\p{L}\p{N}]{1,5}|\S)/gu)) {
+    if (!speech.accepting) return;
+    speech.send(token);
+    await new Promise((resolve) => setTimeout(resolve, TOKEN_MS));
+  }
+  speech.end();
 }
 
 $("speak-form").onsubmit = async (event) => {
@@ -183,28 +70,25 @@ $("speak-form").onsubmit = async (event) => {
   const [text, mode] = [controls.text.value, controls.mode.value];
   if (!text.trim()) {
     controls.text.focus();
-    return setState(document.body.dataset.state, "Type something first");
+    return showError("Type something first", controls.text);
   }
-  typist.skip();
+  stop();
+  if (mode === "typing") return typist.retype();
   if (!(await begin())) return;
   if (mode === "tokens") return streamTokens(speech, text);
   speech.send(text);
-  if (mode === "whole") return speech.end();
-  speech.flush();
-  typist.feed(speech);
+  speech.end();
 };
 
-controls.text.oninput = async (event) => {
-  if (controls.mode.value !== "typing" || event.isComposing || !typist.notice() || starting) return;
-  if (speech?.accepting || (await begin())) typist.feed(speech);
-};
+controls.text.oninput = (event) => (controls.mode.value === "typing" ? typist.notice(event) : typist.skip());
 controls.text.addEventListener("compositionend", controls.text.oninput);
 
-$("modes").onchange = () => {
-  $("hint").textContent = HINTS[controls.mode.value];
-  typist.skip();
-  if (speech?.accepting) speech.end();
-};
+// A turn keeps the options that it began with, so the words typed after a change need a new one.
+for (const control of [$("modes"), controls.voice, controls.speed, controls.description]) {
+  control.addEventListener("change", () => typist.end());
+}
+
+$("modes").onchange = () => ($("hint").textContent = HINTS[controls.mode.value]);
 
 controls.speed.oninput = () => ($("speed-value").textContent = `${controls.speed.valueAsNumber.toFixed(1)}×`);
 
@@ -224,27 +108,7 @@ $("download").onclick = () => {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 };
 
-$("key-form").onsubmit = async (event) => {
-  event.preventDefault();
-  apiKey = $("key").value.trim();
-  if (!(await greet())) return;
-  sessionStorage.setItem("streamtts-key", apiKey);
-  controls.text.focus();
-};
-
-setUpCloning($("clone-form"), async (name, clip, text) => {
-  const { voices } = await connected();
-  const warnings = await voices.add(name, clip, text);
-  showVoices(await voices.list(), name);
-  return warnings;
-});
-
-async function greet() {
-  const tts = await connected().catch(fail);
-  if (tts && !speech) setState("idle", "Ready");
-  return tts;
-}
-
 $("modes").onchange();
 controls.speed.oninput();
+typist.skip();
 greet();

@@ -2,6 +2,8 @@
 
 const SAMPLE_BYTES = { pcm_s16le: 2, pcm_f32le: 4, mulaw: 1, alaw: 1 };
 const MAX_TEXT_CHARS = 8192;
+const CONNECT_TIMEOUT_MS = 30_000;
+const REQUEST_TIMEOUT_MS = 120_000;
 
 /** `code` is the protocol's error code, or "connection". */
 export class TTSError extends Error {
@@ -20,10 +22,15 @@ export async function connect(url, { apiKey = "" } = {}) {
   const query = apiKey ? `?${new URLSearchParams({ api_key: apiKey })}` : "";
   const socket = new WebSocket(`${root.replace(/^http/, "ws")}/v1/tts${query}`);
   socket.binaryType = "arraybuffer";
-  const client = await new Promise((resolve) => {
+  let timer;
+  const client = await new Promise((resolve, reject) => {
     socket.onmessage = ({ data }) => resolve(new Client(socket, JSON.parse(data), voices));
     socket.onclose = () => resolve(null);
-  });
+    timer = setTimeout(() => {
+      reject(new TTSError("connection", "the server is not answering"));
+      socket.close();
+    }, CONNECT_TIMEOUT_MS);
+  }).finally(() => clearTimeout(timer));
   if (client) return client;
   await voices.list(); // Browsers hide why a handshake failed. This throws the cause, if HTTP has the same one.
   throw new TTSError("connection", "the server refused the connection");
@@ -180,10 +187,10 @@ class Voices {
     this.#headers = apiKey ? { Authorization: `Bearer ${apiKey}` } : {};
   }
 
-  /** Resolves to the voices' names. */
-  async list() {
+  /** Resolves to the voices' names; with `builtIn: false`, to those of the stored ones alone. */
+  async list({ builtIn = true } = {}) {
     const { voices } = await (await this.#request("GET")).json();
-    return voices.map((voice) => voice.name);
+    return voices.filter((voice) => builtIn || !voice.built_in).map((voice) => voice.name);
   }
 
   /** Stores or replaces a voice. `audio` is a Blob; `text` is what it says. Resolves to warnings about the clip. */
@@ -200,8 +207,12 @@ class Voices {
   }
 
   async #request(method, path = "", body = undefined) {
-    const response = await fetch(this.#url + path, { method, body, headers: this.#headers }).catch(() => {
-      throw new TTSError("connection", "cannot reach the server");
+    const headers = this.#headers;
+    // A header cannot carry such a key, and `fetch` would fail just as it does with no server.
+    if (/[^ -~]/.test(headers.Authorization ?? "")) throw new TTSError("unauthorized", "the API key must be ASCII");
+    const signal = AbortSignal.timeout(REQUEST_TIMEOUT_MS);
+    const response = await fetch(this.#url + path, { method, body, headers, signal }).catch(() => {
+      throw new TTSError("connection", signal.aborted ? "the server is not answering" : "cannot reach the server");
     });
     if (response.ok) return response;
     const { error } = await response.json().catch(() => ({}));

@@ -1,18 +1,35 @@
 // The form that stores a voice from a file or the microphone.
 
+import { explain, noteAt } from "./status.js";
+
+const NAME = /^[a-z0-9][\w.-]{0,63}$/i;
+const NAME_RULE = "Use up to 64 English letters, digits, dots or dashes, with no spaces, such as “my-voice”.";
 const SCRIPT = "The quiet harbor wakes up slowly, and by nine the little boats are already out on the bright blue water.";
 
-/** `add(name, clip, text)` stores the voice and resolves to warnings about the clip. */
-export function setUpCloning(form, add) {
+const megabytes = (bytes) => `${+(bytes / 1e6).toFixed(1)} MB`;
+
+/** `add(name, clip, text)` stores the voice and resolves to warnings about the clip. `limits()` are the server's. */
+export function setUpCloning(form, add, limits) {
   const { file, record, transcript, voiceName, save } = form.elements;
   const preview = form.querySelector("audio");
   const status = form.querySelector("[role=status]");
   let clip = null;
   let recorder = null;
 
-  function say(text, failed = false) {
+  function say(text) {
     status.textContent = text;
-    status.classList.toggle("error", failed);
+    status.classList.remove("error");
+    form.append(status);
+  }
+
+  function complain(field, text) {
+    status.classList.add("error");
+    noteAt(field, status, text);
+  }
+
+  function fieldAtFault({ code, message }) {
+    if (message.includes("transcript")) return transcript;
+    return { bad_reference: file, too_long: file, too_large: file, invalid_request: voiceName }[code] ?? save;
   }
 
   function choose(blob) {
@@ -60,22 +77,28 @@ export function setUpCloning(form, add) {
     if (recorder) return recorder.stop();
     if (asking) return;
     asking = true;
-    await startRecording().catch((error) => say(`Cannot use the microphone: ${error.message}`, true));
+    await startRecording().catch((error) => complain(record, `Cannot use the microphone: ${error.message}`));
     asking = false;
   };
 
   form.onsubmit = async (event) => {
     event.preventDefault();
-    if (recorder) return say("Stop the recording first.", true);
-    if (!clip) return say("Choose a file or record a clip first.", true);
+    const [name, maxBytes] = [voiceName.value.trim(), limits().upload_bytes];
+    if (recorder) return complain(record, "Stop the recording first.");
+    if (!clip) return complain(file, "Choose a file or record a clip first.");
+    if (clip.size > maxBytes) {
+      const sizes = `That file is ${megabytes(clip.size)}, and this server takes ${megabytes(maxBytes)}.`;
+      return complain(file, `${sizes} About ten seconds of speech is enough.`);
+    }
+    if (!NAME.test(name)) return complain(voiceName, NAME_RULE);
     save.disabled = true;
     say("Listening to the clip…");
     try {
-      const name = voiceName.value.trim();
       const warnings = await add(name, clip, transcript.value);
       say([`Saved and selected “${name}”.`, ...warnings.map((warning) => `Note: ${warning}.`)].join(" "));
+      status.scrollIntoView({ block: "nearest" });
     } catch (error) {
-      say(error.message, true);
+      complain(fieldAtFault(error), explain(error));
     }
     save.disabled = false;
   };
