@@ -37,7 +37,7 @@ class Peer:
 
 
 @contextlib.asynccontextmanager
-async def scripted(script, max_message_bytes=2**20):
+async def scripted(script, max_message_bytes=2**20, **options):
     """Yields the URL of a server that runs `script(peer)` on each connection."""
 
     async def handle(socket):
@@ -48,5 +48,5 @@ async def scripted(script, max_message_bytes=2**20):
             await script(peer)
             await socket.wait_closed()
 
-    async with serve(handle, "127.0.0.1", 0, max_size=max_message_bytes) as server:
+    async with serve(handle, "127.0.0.1", 0, max_size=max_message_bytes, **options) as server:
         yield f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"

@@ -1,6 +1,6 @@
-"""The async SDK for a streamtts server. The names here and in `messages` are public; the other modules are not."""
+"""The SDK for a streamtts server. The names here, in `messages` and in `sync` are public; the rest are not."""
 
-from streamtts_client._client import Client, connect
+from streamtts_client._client import Client
 from streamtts_client._errors import (
     AuthenticationError,
     ConnectionLostError,
@@ -9,6 +9,7 @@ from streamtts_client._errors import (
     SynthesisError,
     TTSError,
 )
+from streamtts_client._socket import connect
 from streamtts_client._turn import Event, Turn
 from streamtts_client._voices import Voice, Voices
 from streamtts_client._wav import WavWriter

@@ -4,23 +4,25 @@ import asyncio
 import contextlib
 import os
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Self
 
 from streamtts_client import messages
 from streamtts_client._errors import ConnectionLostError, from_code
+from streamtts_client._threads import pull
 from streamtts_client._wav import WavWriter
 
 if TYPE_CHECKING:
     from streamtts_client._client import Client
 
 Event = bytes | messages.Words | messages.Codes | messages.Flushed
+Source = str | Iterable[str] | AsyncIterable[str]
 
 
 class Turn:
     """Made by `Client.speak`. Entering it starts the turn; leaving before its end cancels it."""
 
-    def __init__(self, client: "Client", start: messages.Start, text: str | AsyncIterable[str] | None) -> None:
+    def __init__(self, client: "Client", start: messages.Start, text: Source | None) -> None:
         self.sample_rate = start.sample_rate or client.info.sample_rate
         self.encoding = start.encoding
         self.seed = start.seed
@@ -132,12 +134,12 @@ class Turn:
         if not self._over:
             await self._client._send(message)
 
-    async def _feed(self, text: str | AsyncIterable[str]) -> None:
+    async def _feed(self, text: Source) -> None:
         try:
             if isinstance(text, str):
                 await self.send(text)
             else:
-                async for piece in text:
+                async for piece in text if isinstance(text, AsyncIterable) else pull(text):
                     await self.send(piece)
                     if self._over:
                         return

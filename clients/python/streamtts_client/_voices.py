@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import secrets
+from ssl import SSLContext
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -31,8 +32,8 @@ class _Listing(msgspec.Struct):
 class Voices:
     """Lists, adds and deletes a server's voices. It needs no open connection."""
 
-    def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None) -> None:
-        self._endpoint = Endpoint(url, api_key)
+    def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None, ssl: SSLContext | None = None) -> None:
+        self._endpoint = Endpoint(url, api_key, ssl)
 
     async def add(self, name: str, audio: bytes, text: str = "") -> Voice:
         """Stores or replaces a voice from an audio file's bytes and their transcript."""
@@ -63,8 +64,11 @@ class Voices:
     def _request(self, method: str, path: str = "", body: bytes | None = None, form: str | None = None) -> bytes:
         endpoint = self._endpoint
         headers = endpoint.headers | ({"Content-Type": form} if form else {})
-        kind = http.client.HTTPSConnection if endpoint.secure else http.client.HTTPConnection
-        connection = kind(endpoint.host, timeout=TIMEOUT_S)
+        connection = (
+            http.client.HTTPSConnection(endpoint.host, timeout=TIMEOUT_S, context=endpoint.ssl)
+            if endpoint.ssl
+            else http.client.HTTPConnection(endpoint.host, timeout=TIMEOUT_S)
+        )
         try:
             connection.request(method, f"{endpoint.prefix}/v1/audio/voices{path}", body, headers)
             response = connection.getresponse()

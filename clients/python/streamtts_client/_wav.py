@@ -1,13 +1,13 @@
 """Saving audio as it arrives."""
 
+import contextlib
 import os
-import secrets
-import shutil
 import struct
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from streamtts_client._files import replacing
 from streamtts_client.messages import SAMPLE_BYTES, Encoding
 
 FORMAT_TAGS = {"pcm_s16le": 1, "pcm_f32le": 3, "alaw": 6, "mulaw": 7}
@@ -24,18 +24,12 @@ class WavWriter:
         self._data_bytes = 0
 
     def __enter__(self) -> Self:
-        # A pipe or a device must be written to, never replaced. So must standard output, even when it is a file.
-        is_stdout = self._path == Path("/dev/stdout")
-        special = is_stdout or (self._path.exists() and not self._path.is_file())
-        self._stream = open(os.dup(1) if is_stdout else self._path, "wb") if special else None
-        folder = Path(tempfile.gettempdir()) if special else self._path.resolve().parent
-        self._partial = folder / f".streamtts-{secrets.token_hex(8)}.part"
-        try:
-            self._file = self._partial.open("xb+")
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self._path)) from None
-        self._file.write(self._header())
+        self._block = self._writing()
+        self._block.__enter__()
         return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._block.__exit__(*failure)
 
     def write(self, audio: bytes) -> None:
         if self._data_bytes + len(audio) > MAX_DATA_BYTES:
@@ -43,25 +37,14 @@ class WavWriter:
         self._file.write(audio)
         self._data_bytes += len(audio)
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        try:
-            with self._file:
-                if failure:
-                    return
-                self._file.write(bytes(self._data_bytes % 2))
-                self._file.seek(0)
-                self._file.write(self._header())
-                self._file.seek(0)
-                if self._stream:
-                    shutil.copyfileobj(self._file, self._stream)
-                    return
-            if self._path.exists():
-                shutil.copymode(self._path, self._partial)
-            self._partial.replace(self._path.resolve())
-        finally:
-            self._partial.unlink(missing_ok=True)
-            if self._stream:
-                self._stream.close()
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with replacing(self._path) as self._file:
+            self._file.write(self._header())
+            yield
+            self._file.write(bytes(self._data_bytes % 2))
+            self._file.seek(0)
+            self._file.write(self._header())
 
     def _header(self) -> bytes:
         width, rate, size = SAMPLE_BYTES[self._encoding], self._sample_rate, self._data_bytes

@@ -1,0 +1,36 @@
+"""Writing a file whole or not at all."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A seekable file, which appears at `path` only when the block ends without an exception."""
+    # A pipe or a device must be written to, never replaced. So must standard output, even when it is a file.
+    is_stdout = path == Path("/dev/stdout")
+    if is_stdout or (path.exists() and not path.is_file()):
+        with open(os.dup(1) if is_stdout else path, "wb") as stream, tempfile.TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            shutil.copyfileobj(file, stream)
+        return
+    partial = path.resolve().with_name(f".streamtts-{secrets.token_hex(8)}.part")
+    try:
+        with partial.open("xb+") as file:
+            yield file
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path.resolve())
+    except OSError as error:
+        if error.filename == str(partial):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
