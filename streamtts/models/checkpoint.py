@@ -15,7 +15,7 @@ from streamtts.accel.plain import Ops
 from streamtts.config.pipeline import SolverConfig
 from streamtts.contract.speech import StartupError
 from streamtts.layers.weights import Weights
-from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
+from streamtts.models.tokenizer import BPE_FILES, JSON_FILES, RandomTokenizer, TextTokenizer
 
 MODEL, INDEX = "model.safetensors", "model.safetensors.index.json"
 
@@ -35,23 +35,31 @@ class Checkpoint:
     opened: dict[str, Weights] = field(default_factory=dict)
 
     def weights(self, file: str = MODEL) -> Weights:
-        """Opens the model's safetensors, sharded or not, or a torch pickle."""
+        """Opens safetensors, of which the model's own may be sharded, or a torch pickle."""
         if file not in self.opened:
-            stored = None if self.folder is None else self._shards() if file == MODEL else self._pickle(file)
+            read = self._safetensors if file.endswith(".safetensors") else self._pickle
+            stored = None if self.folder is None else read(file)
             self.opened[file] = Weights(stored, self.device, self.dtype, self.ops, self.fp8)
         return self.opened[file]
 
-    def tokenizer(self) -> TextTokenizer | RandomTokenizer:
-        return RandomTokenizer() if self.folder is None else TextTokenizer(self.path("tokenizer.json"))
+    def json(self, file: str, released: dict[str, Any]) -> dict[str, Any]:
+        """A further config file, or under random weights what the released one holds."""
+        return released if self.folder is None else json.loads(self.path(file).read_bytes())
+
+    def tokenizer(self, files: tuple[str, ...] = JSON_FILES) -> TextTokenizer | RandomTokenizer:
+        if self.folder is None:
+            return RandomTokenizer()
+        paths = map(self.path, files)
+        return TextTokenizer.from_bpe(*paths) if files == BPE_FILES else TextTokenizer.from_json(*paths)
 
     def path(self, file: str) -> Path:
         if self.folder is None or not (self.folder / file).is_file():
             raise StartupError(f"model {self.name} has no file {file}")
         return self.folder / file
 
-    def _shards(self) -> dict[str, Callable[[], Tensor]]:
-        files = shard_names(self.folder / INDEX) if self.folder and (self.folder / INDEX).is_file() else [MODEL]
-        readers = [safe_open(self.path(file), "pt") for file in files]
+    def _safetensors(self, file: str) -> dict[str, Callable[[], Tensor]]:
+        is_sharded = file == MODEL and self.folder and (self.folder / INDEX).is_file()
+        readers = [safe_open(self.path(x), "pt") for x in (shard_names(self.path(INDEX)) if is_sharded else [file])]
         return {name: partial(reader.get_tensor, name) for reader in readers for name in reader.keys()}  # noqa: SIM118
 
     def _pickle(self, file: str) -> dict[str, Callable[[], Tensor]]:

@@ -11,11 +11,12 @@ from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
 from streamtts.models.fish.family import Fish
 from streamtts.models.higgs.family import Higgs
+from streamtts.models.qwen3.family import Qwen3
 from streamtts.models.voxcpm.family import VoxCPM
 
 log = logging.getLogger(__name__)
 
-FAMILIES: list[type[Family]] = [Higgs, Fish, VoxCPM]
+FAMILIES: list[type[Family]] = [Higgs, Fish, VoxCPM, Qwen3]
 NANO = Path(__file__).parent / "higgs" / "nano"
 
 

@@ -3,12 +3,17 @@
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from zlib import crc32
 
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from streamtts.contract.speech import StartupError
+
+JSON_FILES, BPE_FILES = ("tokenizer.json",), ("vocab.json", "merges.txt")
+QWEN2_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 class Tokens(NamedTuple):
@@ -17,10 +22,23 @@ class Tokens(NamedTuple):
 
 
 class TextTokenizer:
-    def __init__(self, file: Path) -> None:
+    def __init__(self, plain: Tokenizer, added: dict[str, int]) -> None:
+        self.plain, self._added = plain, added
+
+    @classmethod
+    def from_json(cls, file: Path) -> Self:
         spec = json.loads(file.read_bytes())
-        self._added = {token["content"]: token["id"] for token in spec["added_tokens"]}
-        self.plain = Tokenizer.from_str(json.dumps(spec | {"added_tokens": [], "truncation": None, "padding": None}))
+        plain = Tokenizer.from_str(json.dumps(spec | {"added_tokens": [], "truncation": None, "padding": None}))
+        return cls(plain, {token["content"]: token["id"] for token in spec["added_tokens"]})
+
+    @classmethod
+    def from_bpe(cls, vocabulary: Path, merges: Path) -> Self:
+        """Qwen2's byte-level BPE, whose files leave the rest to code. It has no added tokens."""
+        plain = Tokenizer(models.BPE.from_file(str(vocabulary), str(merges)))
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        plain.normalizer = normalizers.NFC()
+        plain.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(QWEN2_SPLIT), "isolated"), to_bytes])
+        return cls(plain, {})
 
     def special(self, token: str) -> int:
         found = self._added.get(token, self.plain.token_to_id(token))

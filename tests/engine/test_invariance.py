@@ -25,7 +25,8 @@ class Case:
     def clone(self, seed):
         clip = torch.randn(4 * self.family.info.reference_sample_rate, generator=torch.Generator().manual_seed(seed))
         with torch.inference_mode():
-            return Reference("a few words", self.family.encode(clip * 0.1).numpy())
+            vector = self.family.speaker_encoder and self.family.speaker_encoder(clip * 0.1).numpy()
+            return Reference("a few words", self.family.encode(clip * 0.1).numpy(), vector)
 
     def submit(self, driver, text=TEXT, voice=0, **fields):
         return driver.submit(text, self.voices[voice], **self.fields | fields)
@@ -37,7 +38,7 @@ class Case:
         np.testing.assert_allclose(frames, self.expected, rtol=0, atol=1e-3)  # codes are integers, so exactly
 
 
-@pytest.fixture(scope="module", params=["nano", "higgs", "fish", "voxcpm"])
+@pytest.fixture(scope="module", params=["nano", "higgs", "fish", "voxcpm", "qwen3"])
 def case(request, tmp_path_factory):
     return Case(request.param, tmp_path_factory.mktemp(request.param))
 

@@ -9,4 +9,5 @@ MODELS = {
     "higgs": "bosonai/higgs-audio-v3-tts-4b",
     "fish": "fishaudio/s2-pro",
     "voxcpm": "openbmb/VoxCPM2",
+    "qwen3": "Qwen/Qwen3-TTS-12Hz-1.7B-Base",
 }

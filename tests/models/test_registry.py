@@ -4,6 +4,7 @@ import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
@@ -20,7 +21,7 @@ def hub(tmp_path, monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            file = folder / self.path.rpartition("/")[2]
+            file = folder / self.path.split("/", 5)[5]  # after /maker/model/resolve/revision/
             data = file.read_bytes() if file.is_file() else b""
             self.send_response(200 if data else 404)
             self.send_header("X-Repo-Commit", "a" * 40)
@@ -28,7 +29,7 @@ def hub(tmp_path, monkeypatch):
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             if self.command == "GET" and data:
-                fetched.append(file.name)
+                fetched.append(file)
                 self.wfile.write(data)
 
         do_GET = do_HEAD
@@ -44,10 +45,12 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm"])
+@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm", "qwen3"])
 def test_a_hub_id_downloads_just_what_is_needed_once_and_then_loads_offline(name, hub, monkeypatch):
     folder, fetched = hub
-    needed = sorted(file.name for file in import_module(f"tests.models.{name}.tiny").write_checkpoint(folder).iterdir())
+    needed = sorted(
+        filter(Path.is_file, import_module(f"tests.models.{name}.tiny").write_checkpoint(folder).rglob("*"))
+    )
     (folder / "overview.png").write_bytes(b"a picture")
     registry.find("maker/model")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -62,7 +65,7 @@ def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub):
     (folder / "model.safetensors").write_text("weights")
     with pytest.raises(StartupError, match="no model that streamtts serves"):
         registry.find("maker/model")
-    assert fetched == ["config.json"]
+    assert fetched == [folder / "config.json"]
 
 
 def test_random_weights_of_a_known_model_download_nothing(hub):

@@ -1,0 +1,1 @@
+"""Qwen3-TTS, the 12 Hz models."""

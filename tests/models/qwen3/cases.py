@@ -1,0 +1,51 @@
+"""The inputs that record.py gives to the makers' package, and the tests to ours."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+RECORDED = Path(__file__).with_name("recorded.npz")
+MAX_FRAMES = 24
+# Long outputs are recorded at every nth place.
+LOGIT_STRIDE, SAMPLE_STRIDE = 128, 97
+
+
+class Turn(NamedTuple):
+    model: str
+    text: str
+    preset: str = ""
+    description: str = ""
+    # Ours, then the makers'.
+    language: tuple[str | None, str] = (None, "Auto")
+    # A Base model is given `clip()`.
+    transcript: str = ""
+
+
+TURNS = {
+    "preset": Turn("1.7B-CustomVoice", "It's 12 to the cafe\u0301.\nCome.", "ryan", language=("en-GB", "English")),
+    "instructed": Turn("1.7B-CustomVoice", "Not today.", "vivian", "Whisper, in the voice of a spy."),
+    "dialect": Turn("0.6B-CustomVoice", "你好，世界。", "eric", language=("zh-Hans", "Chinese")),
+    "dialect_by_default": Turn("0.6B-CustomVoice", "走吧。", "dylan"),
+    "dialect_abroad": Turn("0.6B-CustomVoice", "Guten Abend.", "eric", language=("DE", "German")),
+    "designed": Turn("1.7B-VoiceDesign", "Who goes there?", description="An old sailor's voice."),
+    "by_vector": Turn("0.6B-Base", "Bonjour.", language=("fr", "French")),
+    "in_context": Turn("1.7B-Base", "Say it again.", transcript="This is the voice."),
+}
+# Sampled draws are compared at this turn's first steps, which follow its greedy frames.
+SAMPLED, SAMPLED_STEPS = "preset", 8
+
+
+def clip(length=31_000):
+    """Not a whole number of strides at any layer. The default is within the encoder's window."""
+    random = np.random.RandomState(length)
+    return (random.uniform(-1, 1, length) * random.uniform(0, 1, length // 500 + 1).repeat(500)[:length]).astype("f4")
+
+
+# The shortest allowed, an odd number of the transformer's positions, a whole number of frames, and past the window.
+CLIP_LENGTHS = (12_000, 31_000, 38_400, 100_001)
+
+
+def codes(frames=40):
+    """Past the decoder's window."""
+    return np.random.RandomState(frames).randint(2048, size=(frames, 16))
