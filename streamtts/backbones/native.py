@@ -11,7 +11,7 @@ from streamtts.accel.device import upload
 from streamtts.accel.plain import Paging, Span
 from streamtts.backbones.base import MAX_PADDING
 from streamtts.backbones.pages import PAGE, Pages
-from streamtts.layers.transformer import Transformer
+from streamtts.layers.transformer import Layer, Transformer
 
 
 def position_bytes(stacks: Sequence[Transformer]) -> int:
@@ -31,6 +31,8 @@ class NativeBackbone:
         ]
         self._table = like.new_zeros(slots + 1, context + PAGE, dtype=torch.int32)
         self._table[slots, :MAX_PADDING] = torch.arange(self.positions, self.positions + MAX_PADDING)
+        # Each is shown its layer's queries, as they attend, and the pool that they attend to.
+        self.watchers: dict[Layer, Callable[[Tensor, Tensor, Paging], None]] = {}
         self.graphs_prefill = stacks[0].ops.ragged
         # Plain attention reads its whole context for every row, so it gets a ladder of them.
         ladder = [] if self.graphs_prefill else [size for size in (256, 512, 1024) if size < context]
@@ -66,6 +68,8 @@ class NativeBackbone:
 
         def attention(stack: Transformer, pools: Sequence[Tensor], index: int, qkv: Tensor) -> Tensor:
             q = stack.ops.store(qkv, stack.layers[index].qk_norm, stack.rope, pools[index], paging)
+            if watch := self.watchers.get(stack.layers[index]):
+                watch(q, pools[index], paging)
             return stack.ops.attend(q, pools[index], paging)
 
         return [partial(s, attention=partial(attention, s, pools)) for s, pools in zip(self._stacks, self._pools)]

@@ -81,6 +81,10 @@ class Engine(Actor[Request | Abort, StepOutput]):
                 if sequence.request.logprobs and not sequence.over:
                     lists = codes.astype(int).tolist(), logprobs.tolist(), forced.astype(bool).tolist()
                     output.drawn.append(Drawn(sequence.request.id, *lists))
+        if result.attended is not None:
+            for sequence, token in zip(sequences, result.attended[:, 0].tolist()):
+                if sequence.request.word_times and (ends := sequence.request.prompt.text_ends) and not sequence.over:
+                    output.attended[sequence.request.id] = ends[token]
         self.scheduler.settle(flight.batch, result.done)
 
     def _survive(self, error: Exception) -> str:

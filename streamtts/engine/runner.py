@@ -19,6 +19,7 @@ from streamtts.accel.graphs import GraphRunner, bucket
 from streamtts.accel.plain import GREEDY_BELOW, Span
 from streamtts.backbones.base import MAX_PADDING, Backbone
 from streamtts.engine.packing import OUTPUT_SCALARS, ROW_SCALARS, OutputFields, RowFields, TokenFields
+from streamtts.engine.probe import Probe
 from streamtts.engine.randomness import uniform
 from streamtts.engine.scheduler import Batch, Sequence
 from streamtts.models.family import Family, Rows, Step
@@ -34,6 +35,7 @@ class Buffers(NamedTuple):
     rows: HostBuffer
     output: HostBuffer
     drawn: HostBuffer
+    attended: HostBuffer
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Flight:
     fence: Fence
     output: np.ndarray
     drawn: np.ndarray | None
+    attended: np.ndarray | None
 
 
 class Result(NamedTuple):
@@ -50,11 +53,20 @@ class Result(NamedTuple):
     done: list[bool]
     frames: np.ndarray
     drawn: np.ndarray | None  # see `describe_draws`
+    attended: np.ndarray | None  # [rows, heads]: see `Probe`
 
 
 class Runner:
-    def __init__(self, family: Family, backbone: Backbone, graphs: GraphRunner, slots: int, prefill_chunk: int) -> None:
-        self.family, self.backbone, self.graphs, self._slots = family, backbone, graphs, slots
+    def __init__(
+        self,
+        family: Family,
+        backbone: Backbone,
+        graphs: GraphRunner,
+        slots: int,
+        prefill_chunk: int,
+        probe: Probe | None = None,
+    ) -> None:
+        self.family, self.backbone, self.graphs, self._slots, self._probe = family, backbone, graphs, slots, probe
         like, device = family.stacks[0].norm.gain, graphs.device
         most_tokens = slots + prefill_chunk
         self.row_buckets = batch_buckets(slots) if graphs.enabled else []
@@ -71,7 +83,7 @@ class Runner:
         settings.slot[:], settings.temperature[:], settings.top_p[:] = np.arange(self._staging), 1, 1
         self._random_keys = np.zeros(self._staging, np.uint64)
         # Two sets take turns: the host fills or reads one while the device may still be using the other.
-        dtypes = (torch.int32, torch.float32, torch.float32, torch.float32)
+        dtypes = (torch.int32, torch.float32, torch.float32, torch.float32, torch.int32)
         self._buffers = cycle([Buffers(*(HostBuffer(device, dtype) for dtype in dtypes)) for _ in range(2)])
 
     def capture(self) -> None:
@@ -93,6 +105,8 @@ class Runner:
         settings.temperature[slot], settings.top_p[slot] = request.temperature, request.top_p
         settings.top_k[slot], settings.fixed_length[slot] = min(request.top_k, 1 << 24), request.fixed_length
         self._random_keys[slot] = request.random_key
+        if self._probe:
+            self._probe.admit(slot, request)
 
     def launch(self, batch: Batch) -> Flight:
         launched_at_s, buffers = time.monotonic(), next(self._buffers)
@@ -106,14 +120,19 @@ class Runner:
             output = buffers.output.download(packed)[:count]
             if any(sequence.request.logprobs for sequence in batch.sequences):
                 drawn = buffers.drawn.download(describe_draws(step))
-        return Flight(batch, launched_at_s, Fence(self.graphs.device), output, drawn)
+        attended = buffers.attended.download(self._probe.attended) if self._probe else None
+        return Flight(batch, launched_at_s, Fence(self.graphs.device), output, drawn, attended)
 
     def resolve(self, flight: Flight) -> Result:
         flight.fence.wait()
         output = OutputFields.of(flight.output)
         valid, done = output.valid.astype(bool).tolist(), output.done.astype(bool).tolist()
         frames = output.frame.astype(np.float32 if self.family.frame_dtype.is_floating_point else np.int64)
-        return Result(valid, done, frames.reshape(-1, *self.family.frame_shape), flight.drawn)
+        attended = None
+        if flight.attended is not None:
+            attended = flight.attended[: len(valid)].copy()
+            attended[flight.batch.decoding :] = 0  # the step that ends a prefill is not probed
+        return Result(valid, done, frames.reshape(-1, *self.family.frame_shape), flight.drawn, attended)
 
     def _launch_forward(self, batch: Batch, slots: np.ndarray, buffer: HostBuffer) -> None:
         decoding, count = batch.decoding, sum(batch.lengths)

@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 import torch
+from msgspec.structs import replace
 
 from streamtts.accel.compile import compile_targets
 from streamtts.accel.device import is_out_of_memory, pick_device, pick_ops, runtime
@@ -14,11 +15,13 @@ from streamtts.backbones.native import NativeBackbone, position_bytes
 from streamtts.config.pipeline import PipelineConfig
 from streamtts.contract.speech import StartupError
 from streamtts.engine.actor import Engine
+from streamtts.engine.probe import Head, Probe
 from streamtts.engine.runner import Runner
 from streamtts.engine.scheduler import Scheduler
 from streamtts.models import registry
 from streamtts.models.family import Family
 from streamtts.runtime.encoder import Encoder
+from streamtts.runtime.heads import choose_head
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import MAX_ROWS, StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy
@@ -45,10 +48,12 @@ def load(config: PipelineConfig) -> Loaded:
     try:
         budget_bytes = _limit_memory(config, device)
         family = load_family(config, device)
+        head = _text_head(config, family, device)
         slots = config.engine.max_batch or (16 if device.type == "cpu" else 256)
         vocoder = _build_vocoder(config, family, device, slots)
         encoder = Encoder(family, _graph_runner(config, device))
-        engine = build_engine(config, family, device, slots, _kv_positions(config, family, device, slots, budget_bytes))
+        positions = _kv_positions(config, family, device, slots, budget_bytes)
+        engine = build_engine(config, family, device, slots, positions, head)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -70,11 +75,14 @@ def load_family(config: PipelineConfig, device: torch.device) -> Family:
     return family
 
 
-def build_engine(config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int) -> Engine:
+def build_engine(
+    config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int, head: Head | None = None
+) -> Engine:
     build = sglang.build if config.backbone == "sglang" else NativeBackbone
     backbone: Backbone = build(family.stacks, family.context, slots, positions)
     graphs, chunk = _graph_runner(config, device), config.engine.prefill_chunk
-    runner = Runner(family, backbone, graphs, slots, chunk)
+    probe = Probe(family, backbone, slots, [head]) if head and isinstance(backbone, NativeBackbone) else None
+    runner = Runner(family, backbone, graphs, slots, chunk, probe)
     with graphs.active():
         runner.capture()
     lookahead = device.type != "cpu" if config.engine.lookahead is None else config.engine.lookahead
@@ -83,6 +91,15 @@ def build_engine(config: PipelineConfig, family: Family, device: torch.device, s
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _text_head(config: PipelineConfig, family: Family, device: torch.device) -> Head | None:
+    """The attention head that gives word times, which `family.info` then promises. SGLang does not show its heads."""
+    if config.random_weights or config.backbone == "sglang":
+        return None
+    if head := choose_head(family, device):
+        family.info = replace(family.info, attention_lead_s=0.0)
+    return head
 
 
 def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device, slots: int) -> Vocoder:

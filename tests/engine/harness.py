@@ -19,14 +19,15 @@ def family_of(model="nano", kernels=True):
 
 
 class Driver:
-    def __init__(self, family, slots=4, positions=None, config=None, **engine_keys):
+    def __init__(self, family, slots=4, positions=None, config=None, head=None, **engine_keys):
         config = config or PipelineConfig(engine=EngineConfig(**{"lookahead": True} | engine_keys))
         device = family.stacks[0].rope.device
         self.family = family
-        self.engine = build_engine(config, family, device, slots, positions or slots * 768)
+        self.engine = build_engine(config, family, device, slots, positions or slots * 768, head)
         self.engine.outbox = Mailbox()
         self.ids = itertools.count()
         self.rows, self.drawn, self.endings = defaultdict(list), defaultdict(list), {}
+        self.attended = defaultdict(list)
 
     def submit(self, text, reference=None, max_frames=200, **fields):
         prompt, steps = self.family.prompt(text, reference, ""), max_frames + self.family.delay_steps
@@ -42,11 +43,17 @@ class Driver:
             for _ in range(count):
                 busy = self.engine.work()
         for output in self.engine.outbox.drain(wait=False):
-            assert not self.endings.keys() & {*output.ids, *(x.id for x in output.drawn + output.ended)}
+            assert not self.endings.keys() & {
+                *output.ids,
+                *output.attended,
+                *(x.id for x in output.drawn + output.ended),
+            }
             for request_id, frame in zip(output.ids, output.frames):
                 self.rows[request_id].append(frame)
             for drawn in output.drawn:
                 self.drawn[drawn.id].append(drawn)
+            for request_id, chars in output.attended.items():
+                self.attended[request_id].append(chars)
             self.endings |= {ended.id: ended for ended in output.ended}
         return busy
 

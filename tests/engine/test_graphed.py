@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
-from streamtts.engine import runner
+from streamtts.accel.probe import locate
+from streamtts.engine import probe, runner
 from tests.engine import accelerator
 from tests.engine.harness import Driver, family_of
 
 TEXTS = ("the kettle is on.", "no.", "who is there?")
-FIELDS = {"fixed_length": True, "temperature": 0.7, "top_k": 30, "logprobs": True}
+FIELDS = {"fixed_length": True, "temperature": 0.7, "top_k": 30, "logprobs": True, "word_times": True}
+HEAD = probe.Head(5, 3)
 
 
 def converse(driver):
@@ -18,12 +20,12 @@ def converse(driver):
         ids.append(driver.submit(text, max_frames=6 - 2 * index, random_key=index, **FIELDS))
         driver.step(2)
     driver.run()
-    return [(driver.frames(x).tolist(), [drawn.codes for drawn in driver.drawn[x]]) for x in ids]
+    return [(driver.frames(x).tolist(), [drawn.codes for drawn in driver.drawn[x]], driver.attended[x]) for x in ids]
 
 
 @pytest.fixture(scope="module")
 def eager():
-    return converse(Driver(family_of(kernels=False), lookahead=False))
+    return converse(Driver(family_of(kernels=False), head=HEAD, lookahead=False))
 
 
 @pytest.fixture
@@ -33,7 +35,8 @@ def build(eager, monkeypatch):
         accelerator.install(monkeypatch)
         monkeypatch.setattr(family, "context", 64)
         monkeypatch.setattr(family.stacks[0].ops, "ragged", graphs_prefill)
-        return Driver(family, prefill_chunk=12)
+        monkeypatch.setattr(probe, "pick_locate", lambda *args: locate)  # not the kernel that goes with `ragged`
+        return Driver(family, head=HEAD, prefill_chunk=12)
 
     return build
 

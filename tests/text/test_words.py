@@ -5,7 +5,7 @@ import pytest
 
 from streamtts.contract.speech import ModelInfo
 from streamtts.text.segmenter import Segmenter
-from streamtts.text.words import WordTimer
+from streamtts.text.words import AttentionTimer, WordTimer
 
 LETTERS = ModelInfo(name="letters", sample_rate=22050, features=frozenset(), max_segment_chars=200, letters_only=True)
 SENTENCE = "Your order left the depot this morning and should arrive soon."
@@ -78,3 +78,58 @@ def test_a_runaway_segment_does_not_set_the_pace():
 def test_speed_scales_the_times():
     usual, double = (timed(WordTimer(speed), SENTENCE, 0.0, 9.0)[-1] for speed in (1.0, 2.0))
     assert double.start == pytest.approx(usual.start / 2, abs=0.002)
+
+
+def spoken_at_an_even_pace(piece, steps_for_each_char=2):
+    return [chars for chars in range(1, len(piece.spoken) + 1) for _ in range(steps_for_each_char)]
+
+
+def attention_times(text, attended, speed=1.0, start_s=0.0):
+    """At 25 steps a second, all in one chunk."""
+    timer, end_s = AttentionTimer(25, speed), start_s + len(attended) / 25 / speed
+    timer.begin(pieces(text)[0], start_s)
+    return [(word.text, word.start, word.end) for word in timer.advance(end_s, attended) + timer.finish(end_s)]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_whatever_the_attention_does_words_come_once_in_order_and_never_after_their_audio(seed):
+    rng = random.Random(seed)
+    text = f"## Hi!\n**Dr. Okafor** owes $3.14, “today”. {SENTENCE} 🎉"
+    timer, audio_s, words, noise = AttentionTimer(25), 0.0, [], rng.choice([0, 0.2, 1])
+    for piece in pieces(text):
+        timer.begin(piece, audio_s)
+        walk = [rng.randint(1, len(piece.spoken)) if rng.random() < noise else x for x in spoken_at_an_even_pace(piece)]
+        ahead, at = rng.choice([0, 7]), 0
+        while at < len(walk) and rng.random() < 0.98:
+            steps = rng.randint(1, 20)
+            sent_s, audio_s = audio_s, round(audio_s + steps / 25, 3)
+            due = timer.advance(audio_s, walk[at + ahead if at else 0 : at + steps + ahead])
+            assert all(word.start >= sent_s for word in due)
+            words, at = words + due, at + steps
+        rest = timer.finish(audio_s)
+        assert all(word.start >= audio_s for word in rest)
+        words += rest
+    assert [word.text for word in words] == text.split()
+    assert all(word.start <= word.end <= following.start for word, following in pairwise(words))
+
+
+def test_a_word_lasts_from_the_attention_reaching_its_first_letter_to_leaving_its_last():
+    walk = spoken_at_an_even_pace(pieces("Pay $5 now.")[0])  # pay five dollars now.
+    assert attention_times("Pay $5 now.", walk) == [("Pay", 0, 0.24), ("$5", 0.32, 1.28), ("now.", 1.36, 1.6)]
+    assert attention_times("Pay $5 now.", walk, speed=2, start_s=10)[1] == ("$5", 10.16, 10.64)
+
+
+def test_a_glance_ahead_or_back_moves_no_word():
+    walk = spoken_at_an_even_pace(pieces(SENTENCE)[0])
+    glancing = [*walk[:12], 55, 55, *walk[14:60], 2, *walk[61:]]
+    assert attention_times(SENTENCE, glancing) == attention_times(SENTENCE, walk)
+
+
+def test_waiting_on_a_first_letter_through_a_pause_does_not_start_the_word():
+    walk = [1, 2, 3, 4, *[5] * 25, 6, 7, 8]
+    assert attention_times("So, yes.", walk)[1][1] == pytest.approx(28 / 25, abs=0.06)
+
+
+def test_a_token_that_is_a_whole_word_starts_it_at_once():
+    walk = [*[2] * 20, *[7] * 20, *[8] * 3]  # "So", " yes", "."
+    assert attention_times("So, yes.", walk) == [("So,", 0, 0.8), ("yes.", 0.8, 1.6)]

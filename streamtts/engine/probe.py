@@ -1,0 +1,49 @@
+"""Watches where in its text each decoding request is looking, from inside the backbone's forward pass."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from streamtts.accel.device import upload
+from streamtts.accel.plain import Paging
+from streamtts.accel.probe import pick_locate
+from streamtts.backbones.native import NativeBackbone
+from streamtts.engine.messages import Request
+from streamtts.models.family import Family
+
+
+class Head(Struct, frozen=True):
+    """An attention head. Its layer is counted through all of the family's stacks."""
+
+    layer: int
+    index: int
+
+
+def all_heads(family: Family) -> list[Head]:
+    counts = [stack.shape.heads for stack in family.stacks for _ in stack.layers]
+    return [Head(layer, index) for layer, count in enumerate(counts) for index in range(count)]
+
+
+class Probe:
+    """`heads` are in order, and those of one layer are neighbours."""
+
+    def __init__(self, family: Family, backbone: NativeBackbone, slots: int, heads: list[Head]) -> None:
+        like, layers = family.stacks[0].norm.gain, [layer for stack in family.stacks for layer in stack.layers]
+        self._locate = pick_locate(family.stacks[0].ops, like)
+        self._texts = like.new_zeros(slots + 1, 2, dtype=torch.int32)  # the last is the padding's, and stays empty
+        # After a forward pass, the token of its text that each head of each decoding row attended to most.
+        self.attended = like.new_zeros(slots, len(heads), dtype=torch.int32)
+        for layer in {head.layer for head in heads}:
+            columns = [column for column, head in enumerate(heads) if head.layer == layer]
+            out = self.attended[:, columns[0] : columns[-1] + 1]
+            backbone.watchers[layers[layer]] = partial(self._watch, heads[columns[0]].index, out)
+
+    def admit(self, slot: int, request: Request) -> None:
+        length = len(request.prompt.text_ends) if request.word_times else 0
+        self._texts[slot] = upload(np.array([request.prompt.text_start, length], np.int32), self._texts.device)
+
+    def _watch(self, first_head: int, out: Tensor, q: Tensor, pool: Tensor, paging: Paging) -> None:
+        self._locate(q, pool, paging, self._texts, first_head, out)
