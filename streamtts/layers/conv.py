@@ -7,12 +7,13 @@ same layers take whole clips and have no lag.
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import Activation, Clock, Ops, activate
+from streamtts.accel.plain import Activation, Clock, Ops
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Signal:
     values: Tensor  # [rows, time, channels]; columns past a row's count are undefined, and may be NaN
     chunk: Chunk | None = None
     lag: int = 0  # in columns
+    # Of a whole clip that was padded to a bucket: how many columns are real. Convolutions read the rest as zeros.
+    length: Tensor | None = None
 
     def holding(self, values: Tensor) -> "Signal":
         """The result of work that treats each column alone."""
@@ -45,11 +48,16 @@ class Signal:
         An owner calls this once for each chunk.
         """
         if self.chunk is None:
-            return F.pad(activate(self.values, activation), (0, 0, history, 0))
+            return ops.pad(self.values, activation, (history, 0), None)
         state = self.chunk.state
         if history and owner not in state.tails:
             state.tails[owner] = self.values.new_zeros(state.slots, history, self.values.shape[2])
         return ops.window(self.values, activation, state.tails.get(owner), self.chunk.clock, self.lag)
+
+    def real(self) -> Tensor:
+        """Bool [time]: which columns of a padded clip are its own."""
+        assert self.length is not None
+        return torch.arange(self.values.shape[1], device=self.values.device) < self.length
 
     def delayed(self, ops: Ops, owner: Hashable, lag: int) -> Tensor:
         """The values, lined up with a signal that has a greater lag."""
@@ -82,19 +90,21 @@ class Conv:
     ) -> None:
         self.ops, self.bias, self.dilation, self.activation = ops, bias, dilation, activation
         self.weight = weight.transpose(1, 2).contiguous()
+        self.then: Activation = None  # of the result
         self.history = (weight.shape[2] - 1) * dilation
         self.lookahead = 0 if causal else self.history // 2
 
     def __call__(self, x: Signal, skip: Signal | None = None) -> Signal:
         """`skip` is added to the result: the residual of a block that this layer ends."""
         if x.chunk is None:
-            padding = (0, 0, self.history - self.lookahead, self.lookahead)
-            window, lag, clock = F.pad(activate(x.values, self.activation), padding), 0, None
+            padding, length = (self.history - self.lookahead, self.lookahead), x.length if self.lookahead else None
+            window, lag, clock = self.ops.pad(x.values, self.activation, padding, length), 0, None
         else:
             window = x.with_history(self.ops, self, self.history, self.activation)
             lag, clock = x.lag + self.lookahead, x.chunk.clock
         residual = None if skip is None else skip.delayed(self.ops, (self, "skip"), lag)
-        return Signal(self.ops.convolve(window, self.weight, self.bias, self.dilation, residual, clock), x.chunk, lag)
+        values = self.ops.convolve(window, self.weight, self.bias, self.dilation, residual, clock, then=self.then)
+        return Signal(values, x.chunk, lag, x.length)
 
 
 class Upsample:
@@ -124,13 +134,23 @@ class Downsample:
     """An activation, then a strided convolution of whole clips, for reference encoders."""
 
     def __init__(
-        self, weight: Tensor, bias: Tensor, *, stride: int, padding: tuple[int, int], activation: Activation = None
+        self,
+        ops: Ops,
+        weight: Tensor,
+        bias: Tensor | None,
+        *,
+        stride: int,
+        padding: tuple[int, int],
+        activation: Activation = None,
     ) -> None:
-        self.weight, self.bias, self.stride, self.padding, self.activation = weight, bias, stride, padding, activation
+        self.ops, self.bias, self.stride, self.padding, self.activation = ops, bias, stride, padding, activation
+        self.weight = weight.transpose(1, 2).contiguous()
 
     def __call__(self, x: Signal) -> Signal:
-        padded = F.pad(activate(x.values, self.activation).transpose(1, 2), self.padding)
-        return Signal(F.conv1d(padded, self.weight, self.bias, self.stride).transpose(1, 2))
+        padded = self.ops.pad(x.values, self.activation, self.padding, x.length if self.padding[1] else None)
+        values = self.ops.convolve(padded, self.weight, self.bias, 1, None, None, self.stride)
+        gained = sum(self.padding) - self.weight.shape[1] + self.stride
+        return Signal(values, length=None if x.length is None else (x.length + gained) // self.stride)
 
 
 class Residual:
@@ -138,6 +158,10 @@ class Residual:
 
     def __init__(self, *convs: Conv) -> None:
         self.convs = convs
+        # A pointwise layer needs no window, so the layer before it can activate for it, which saves a pass over memory.
+        for first, second in pairwise(convs):
+            if not second.history:
+                first.then, second.activation = second.activation, None
 
     def __call__(self, x: Signal) -> Signal:
         y = x

@@ -10,6 +10,7 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
+from streamtts.accel.clips import RunClip, as_is
 from streamtts.contract.speech import ModelInfo, Reference
 from streamtts.layers.conv import Chunk, Signal
 from streamtts.layers.transformer import Transformer
@@ -122,7 +123,7 @@ class Family(ABC):
     # If prompts have a `lead_in`: for how many voices the vocoder keeps the codec's state after it.
     primed_voices: int = 0
     # Takes a clip as `encode` does, and gives the vector of a Reference.
-    speaker_encoder: Callable[[Tensor], Tensor] | None = None
+    speaker_encoder: Callable[[Tensor, RunClip], Tensor] | None = None
 
     @abstractmethod
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -155,8 +156,12 @@ class Family(ABC):
         """A pure function of tensors, with no host sync. It is also given padding rows and rows past their end."""
 
     @abstractmethod
-    def encode(self, samples: Tensor) -> Tensor:
-        """A float32 clip [time] at the reference rate, on the device, to the frames of a Reference."""
+    def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
+        """A float32 clip [time] at the reference rate to the frames of a Reference. `run` does the device's part."""
+
+    def prepare_clip(self, samples: np.ndarray) -> np.ndarray:
+        """What is done to every clip before it is encoded."""
+        return samples
 
     def max_frames(self, text: str) -> int:
         """Well above what a slow speaker needs. Bytes stand for length, as a CJK character is a whole syllable."""

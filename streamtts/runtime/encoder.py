@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from msgspec import Struct
 
+from streamtts.accel.clips import ClipRunner, RunClip, as_is
 from streamtts.accel.graphs import GraphRunner
 from streamtts.actors.actor import Actor
 from streamtts.contract.speech import Ending, SpeechError
@@ -30,6 +31,12 @@ class Encoder(Actor[Clip | Abort, list[Delivery]]):
         super().__init__()
         self._family, self.graphs = family, graphs
         self._clips: dict[int, Clip] = {}
+        self._run: RunClip = as_is  # a CPU has no graphs, and would pay for padding
+        if graphs.device.type != "cpu" and "reference" in family.info.features:
+            runner = ClipRunner(graphs, family.info.reference_sample_rate)
+            with graphs.active():
+                self._encode(np.zeros(family.info.reference_sample_rate, np.float32), runner.capture)
+            self._run = runner.run
 
     def receive(self, message: Clip | Abort) -> None:
         if isinstance(message, Abort):
@@ -42,10 +49,7 @@ class Encoder(Actor[Clip | Abort, list[Delivery]]):
             return False
         clip = self._clips.pop(next(iter(self._clips)))
         try:
-            family, samples = self._family, torch.tensor(clip.samples)
-            frames = self.graphs.run(family.encode, samples).to("cpu", family.frame_dtype).numpy()
-            vector = family.speaker_encoder and self.graphs.run(family.speaker_encoder, samples).cpu().numpy()
-            delivery = Delivery(clip.id, Ending("stop", 0.0, frames, vector))
+            delivery = Delivery(clip.id, self._encode(clip.samples, self._run))
         except SpeechError as refusal:
             delivery = Delivery(clip.id, refusal)
         except Exception as error:
@@ -54,3 +58,8 @@ class Encoder(Actor[Clip | Abort, list[Delivery]]):
             delivery = Delivery(clip.id, SpeechError("internal", f"the encoder failed: {type(error).__name__}"))
         self.outbox.put([delivery])
         return bool(self._clips)
+
+    def _encode(self, samples: np.ndarray, run: RunClip) -> Ending:
+        family, clip = self._family, torch.tensor(self._family.prepare_clip(samples))
+        vector = None if family.speaker_encoder is None else family.speaker_encoder(clip, run).numpy()
+        return Ending("stop", 0.0, family.encode(clip, run).numpy(), vector)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from streamtts.actors.actor import Actor
 from streamtts.contract.speech import Audio, Codes, Ending, SpeechError
-from streamtts.engine.messages import StepOutput
+from streamtts.engine.messages import Ended, Opened, StepOutput
 from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy, Stream
 
@@ -30,6 +30,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         self.decoder, self._policy, self._ragged = decoder, policy, ragged
         self._on_cpu = decoder.graphs.device.type == "cpu"
         self._streams: dict[int, Stream] = {}
+        self._unprimed: dict[Stream, bytes] = {}  # those whose lead-in is still to be decoded
         self._free_slots = list(range(decoder.slots))
         self._deliveries: list[Delivery] = []
         self.stream_count = 0
@@ -38,25 +39,23 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         streams = self._streams  # one that failed here is gone, though the engine may still send to it
         self._policy.saw_step(message.step_s)
         for opened in message.opened:
-            streams[opened.id] = Stream(opened.id, opened.dry_at_s, opened.speed)
+            self._open(opened)
         for stream_id, frame in zip(message.ids, message.frames):
             if stream := streams.get(stream_id):
                 stream.frames.append(frame)
+        for stream_id, chars in message.attended.items():
+            if stream := streams.get(stream_id):
+                stream.attended.append(chars)
         for drawn in message.drawn:
             if stream := streams.get(drawn.id):
                 stream.drawn.append(drawn)
         for ended in message.ended:
             if stream := streams.get(ended.id):
-                stream.ended = ended
-                if ended.outcome in ("cancelled", "failed"):
-                    self._close(stream, SpeechError("internal", ended.cause or "the segment was cancelled"))
-                elif not stream.frames:
-                    self._close(stream, SpeechError("no_audio", "the model made no audio for a segment"))
-                elif not self._policy.unfed(stream):
-                    self._deliver(stream, np.empty(0, np.float32))
+                self._end(stream, ended)
 
     def work(self) -> bool:
         started_s = time.monotonic()
+        self._seat_unprimed()
         if batch := self._choose(self._policy.due(self._streams.values(), started_s)):
             try:
                 chunks = self.decoder.decode(list(batch.values()))
@@ -67,12 +66,12 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
                     self._close(stream, SpeechError("internal", f"the vocoder failed: {type(error).__name__}"))
             else:
                 self._policy.saw_decode(time.monotonic() - started_s)
-                # One look at them all, as each NumPy call gives up the GIL, which `join` keeps.
-                suspect = np.isnan(np.frombuffer(b"".join(chunk.data for chunk in chunks), np.float32)).any()
                 for (stream, feed), samples in zip(batch.items(), chunks):
                     stream.fed += feed.length
-                    if suspect and np.isnan(samples).any():
+                    if samples is None:
                         self._close(stream, SpeechError("internal", NOT_NUMBERS))
+                    elif stream.fed == stream.lead:
+                        self.decoder.remember(self._unprimed.pop(stream), feed.slot)
                     else:
                         self._deliver(stream, samples)
         self.stream_count = len(self._streams)
@@ -80,6 +79,37 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
             self.outbox.put(self._deliveries)
             self._deliveries = []
         return bool(batch)
+
+    def _open(self, opened: Opened) -> None:
+        stream = self._streams[opened.id] = Stream(opened.id, opened.dry_at_s, opened.speed)
+        if opened.lead_in is not None and len(opened.lead_in):
+            stream.frames, stream.lead = list(opened.lead_in), len(opened.lead_in)
+            self._unprimed[stream] = opened.lead_in.tobytes()
+
+    def _end(self, stream: Stream, ended: Ended) -> None:
+        if ended.outcome in ("cancelled", "failed"):
+            self._close(stream, SpeechError("internal", ended.cause or "the segment was cancelled"))
+        elif len(stream.frames) == stream.lead:
+            self._close(stream, SpeechError("no_audio", "the model made no audio for a segment"))
+        else:
+            stream.ended, stream.tail = ended, self.decoder.family.tail_frames
+            stream.frames += stream.frames[-1:] * stream.tail
+            if not self._policy.unfed(stream):
+                self._deliver(stream, np.empty(0, np.float32))
+
+    def _seat_unprimed(self) -> None:
+        """One stream decodes each lead-in. Others in the same voice wait for it, and take a copy of its state."""
+        underway = {lead_in for stream, lead_in in self._unprimed.items() if stream.slot is not None}
+        for stream, lead_in in list(self._unprimed.items()):
+            # A stream with no speech yet may still be queued for the engine, so it leaves slots for those that play.
+            spared = self.decoder.slots // 2 if len(stream.frames) == stream.lead else 0
+            if lead_in not in underway and len(self._free_slots) > spared:
+                stream.slot = self._free_slots.pop()
+                if self.decoder.recall(lead_in, stream.slot):
+                    stream.fed = stream.lead
+                    del self._unprimed[stream]
+                else:
+                    underway.add(lead_in)
 
     def _choose(self, due: list[Stream]) -> dict[Stream, Feed]:
         batch: dict[Stream, Feed] = {}
@@ -92,30 +122,33 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
             # A CPU gains nothing from a batch that outgrows its caches, and every other stream would wait for it.
             if batch and self._on_cpu and (len(batch) + 1) * width > self._policy.max_frames:
                 break
-            if stream.slot is None and self._free_slots:
+            if stream.slot is None and self._free_slots and not stream.lead:
                 stream.slot = self._free_slots.pop()
             if stream.slot is not None:
                 width = width or length
-                batch[stream] = Feed(stream.slot, stream.frames, stream.fed, length)
+                batch[stream] = Feed(stream.slot, stream.frames, stream.fed, length, stream.lead, stream.tail)
             if len(batch) == MAX_ROWS:
                 break
         return batch
 
     def _deliver(self, stream: Stream, samples: np.ndarray) -> None:
         if stream.drawn:
-            codes = Codes([drawn.codes for drawn in stream.drawn], [drawn.logprobs for drawn in stream.drawn])
+            rows = stream.drawn
+            codes = Codes([row.codes for row in rows], [row.logprobs for row in rows], [row.forced for row in rows])
             self._deliveries.append(Delivery(stream.id, codes))
             stream.drawn = []
         if len(samples):
             self._policy.sent(stream, len(samples), time.monotonic())
-            self._deliveries.append(Delivery(stream.id, Audio(samples)))
+            self._deliveries.append(Delivery(stream.id, Audio(samples, stream.attended)))
+            stream.attended = []
         if stream.ended and not self._policy.unfed(stream):
             capped = stream.ended.outcome == "length"
-            ending = Ending("length" if capped else "stop", stream.ended.engine_seconds, np.array(stream.frames))
-            self._close(stream, ending)
+            speech = np.array(stream.frames[stream.lead : len(stream.frames) - stream.tail])
+            self._close(stream, Ending("length" if capped else "stop", stream.ended.engine_seconds, speech))
 
     def _close(self, stream: Stream, event: Ending | SpeechError) -> None:
         del self._streams[stream.id]
+        self._unprimed.pop(stream, None)
         if stream.slot is not None:
             self._free_slots.append(stream.slot)
         self._deliveries.append(Delivery(stream.id, event))

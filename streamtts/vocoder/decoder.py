@@ -1,5 +1,6 @@
 """Runs a codec over batches of streams, each at its own place and with its own number of frames."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,19 +22,25 @@ class Feed(NamedTuple):
     frames: Sequence[np.ndarray]  # all of the stream's so far
     start: int
     length: int  # may reach past the last frame once the stream has ended, to bring out what the codec holds back
+    # How many of `frames`, at the start and at the end, are only context. Their audio is dropped.
+    lead: int = 0
+    tail: int = 0
 
 
 class StreamDecoder:
     def __init__(self, family: Family, graphs: GraphRunner, slots: int) -> None:
-        self._family, self.graphs, self.slots = family, graphs, slots
-        self._state = StreamState(slots + MAX_ROWS)  # padding rows own the extra slots
+        self.family, self.graphs, self.slots = family, graphs, slots
+        # After the streams' slots come one for padding rows, and those that keep the state after a lead-in.
+        self._state = StreamState(slots + 1 + family.primed_voices)
+        self._primed: OrderedDict[bytes, int] = OrderedDict()  # least recently used first
         self._frames = HostBuffer(graphs.device, family.frame_dtype)
         self._clock = HostBuffer(graphs.device, torch.int32)
         self._samples = HostBuffer(graphs.device, torch.float32)
+        self._broken = HostBuffer(graphs.device, torch.bool)
         self._row_buckets: list[int] = []
         self._width_buckets: list[int] = []
         with graphs.active():
-            _, self.lag_samples = graphs.run(self._decode, *self._inputs([], 1, 1))
+            _, _, self.lag_samples = graphs.run(self._decode, *self._inputs([], 1, 1))
 
     def capture(self, max_frames: int) -> None:
         if self.graphs.enabled:
@@ -41,35 +48,62 @@ class StreamDecoder:
         for rows in reversed(self._row_buckets):
             for width in reversed(self._width_buckets):
                 self.graphs.capture(self._decode, *self._inputs([], rows, width))
+        if self.family.primed_voices:
+            self.graphs.capture(self._copy, torch.tensor([self.slots, self.slots]))
 
-    def decode(self, feeds: Sequence[Feed]) -> list[np.ndarray]:
-        """The samples that each feed completes. Joined, they equal a one-pass decode of the stream."""
+    def decode(self, feeds: Sequence[Feed]) -> list[np.ndarray | None]:
+        """The samples that each feed completes, or None if some are NaN. Joined, they equal a one-pass decode."""
         rows = bucket(len(feeds), self._row_buckets)
         width = bucket(max(feed.length for feed in feeds), self._width_buckets)
-        decoded, _ = self.graphs.run(self._decode, *self._inputs(feeds, rows, width))
-        samples = self._samples.download(decoded[: len(feeds)])
+        decoded, has_nan, _ = self.graphs.run(self._decode, *self._inputs(feeds, rows, width))
+        samples, broken = self._samples.download(decoded[: len(feeds)]), self._broken.download(has_nan)
         Fence(self.graphs.device).wait()
-        hop, chunks = self._family.codec.samples_per_frame, []
-        for row, feed in zip(samples.copy(), feeds):
+        hop, chunks = self.family.codec.samples_per_frame, []
+        for row, is_broken, feed in zip(samples.copy(), broken.tolist(), feeds):
             first = feed.start * hop - self.lag_samples
-            chunks.append(row[max(0, -first) : min(feed.length * hop, len(feed.frames) * hop - first)])
+            stop = min(feed.length * hop, (len(feed.frames) - feed.tail) * hop - first)
+            chunks.append(None if is_broken else row[max(0, feed.lead * hop - first) : stop])
         return chunks
 
+    def remember(self, lead_in: bytes, slot: int) -> None:
+        """Keeps the state of a slot that has been fed this lead-in and nothing else."""
+        if self.family.primed_voices and lead_in not in self._primed:
+            is_full = len(self._primed) == self.family.primed_voices
+            self._primed[lead_in] = self._primed.popitem(False)[1] if is_full else self.slots + 1 + len(self._primed)
+            self.graphs.run(self._copy, torch.tensor([slot, self._primed[lead_in]]))
+
+    def recall(self, lead_in: bytes, slot: int) -> bool:
+        """Gives a slot the state that follows this lead-in, if that is still kept."""
+        if lead_in not in self._primed:
+            return False
+        self._primed.move_to_end(lead_in)
+        self.graphs.run(self._copy, torch.tensor([self._primed[lead_in], slot]))
+        return True
+
     def _inputs(self, feeds: Sequence[Feed], rows: int, width: int) -> tuple[Tensor, Tensor]:
-        frames, host_frames = self._frames.view(rows, width, *self._family.frame_shape)
+        frames, host_frames = self._frames.view(rows, width, *self.family.frame_shape)
         clock, host_clock = self._clock.view(4, rows)
-        host_frames[:], host_clock[0], host_clock[1:] = 0, np.arange(self.slots, self.slots + rows), 0
+        padding = [(self.slots, 0, 0, 0)] * (rows - len(feeds))
+        host_clock.T[:] = [(feed.slot, feed.start, feed.length, len(feed.frames)) for feed in feeds] + padding
+        host_frames[:] = 0
         for row, feed in enumerate(feeds):
-            host_clock[:, row] = feed.slot, feed.start, feed.length, len(feed.frames)
             if len(real := feed.frames[feed.start : feed.start + feed.length]):
                 host_frames[row, : len(real)] = real
         return frames, clock
 
-    def _decode(self, frames: Tensor, clock: Tensor) -> tuple[Tensor, int]:
+    def _decode(self, frames: Tensor, clock: Tensor) -> tuple[Tensor, Tensor, int]:
         slots, starts, counts, ends = clock
         chunk = Chunk(self._state, Clock(slots, starts, counts, ends, frames.shape[1]))
-        signal = self._family.codec.decode(frames, chunk)
-        return signal.values[..., 0].clamp(-1, 1).float(), signal.lag
+        signal = self.family.codec.decode(frames, chunk)
+        samples = signal.values[..., 0].clamp(-1, 1).float()
+        is_fed = torch.arange(frames.shape[1], device=frames.device) < counts[:, None]
+        has_nan = samples.unflatten(1, (frames.shape[1], -1)).sum(2).isnan().logical_and_(is_fed).any(1)
+        return samples, has_nan, signal.lag
+
+    def _copy(self, slots: Tensor) -> None:
+        source, target = slots.split(1)
+        for tails in self._state.tails.values():
+            tails.index_copy_(0, target, tails.index_select(0, source))
 
 
 def doublings(largest: int) -> list[int]:

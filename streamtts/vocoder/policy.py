@@ -26,11 +26,15 @@ class Stream:
     dry_at_s: float | None  # None until the turn's first audio
     speed: float
     frames: list[np.ndarray] = field(default_factory=list)
+    # How many of `frames` are the lead-in that comes before the speech, and the repeats that follow it.
+    lead: int = 0
+    tail: int = 0
     # Frames given to the codec, with the filler that follows the last real one.
     fed: int = 0
     yields_until_s: float = math.inf
     slot: int | None = None
     drawn: list[Drawn] = field(default_factory=list)
+    attended: list[int] = field(default_factory=list)
     ended: Ended | None = None
 
 
@@ -51,7 +55,9 @@ class ChunkPolicy:
         self._quickest_decode_s = min(seconds, self._quickest_decode_s / FADE)
 
     def unfed(self, stream: Stream) -> int:
-        return len(stream.frames) - stream.fed + (self._filler_frames if stream.ended else 0)
+        if stream.fed < stream.lead:  # it is fed by itself, so that the state after it can be kept
+            return stream.lead - stream.fed
+        return len(stream.frames) - stream.fed + (self._filler_frames - stream.tail if stream.ended else 0)
 
     def due(self, streams: Collection[Stream], now_s: float) -> list[Stream]:
         """Most urgent first: a stream about to run dry, then a new one, then the rest."""
@@ -64,11 +70,11 @@ class ChunkPolicy:
         due = []
         for stream in streams:
             count = len(stream.frames)
-            if stream.ended or count - stream.fed >= self.max_frames:
+            if stream.ended or count - stream.fed >= self.max_frames or stream.fed < stream.lead:
                 due.append(stream)
             elif count > stream.fed and count > self._lag_frames:
                 if stream.dry_at_s is None:
-                    if (count - self._lag_frames) * self._frame_s / stream.speed >= turnaround_s:
+                    if (count - stream.lead - self._lag_frames) * self._frame_s / stream.speed >= turnaround_s:
                         due.append(stream)
                 elif stream.dry_at_s < low_at_s:
                     due.append(stream)

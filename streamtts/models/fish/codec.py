@@ -59,16 +59,17 @@ class Decoder:
 
 
 class Encoder:
-    """A whole clip [time] of at most `max_frames` frames to codes [frames, codebooks]."""
+    """A clip [time] of at most `max_frames` whole frames to codes [frames, codebooks]."""
 
     def __init__(self, weights: Weights, max_frames: int) -> None:
-        model, width = weights.under("encoder.block."), _latent_width(weights)
+        ops, model, width = weights.ops, weights.under("encoder.block."), _latent_width(weights)
         (channels,) = model.shape("0.conv.bias", 64)
         self.stages: list[Stage] = [_conv(model, 0, channels, 1, 7, after_snake=False)]
         for index, stride in enumerate(ENCODER_STRIDES, 1):
             block, out = model.under(f"{index}.block."), 2 * channels
             weight, bias = _normed(block, 4, out, channels, 2 * stride), block.take("4.conv.bias", out)
-            down = Downsample(weight, bias, stride=stride, padding=(stride, 0), activation=_snake(block, 3, channels))
+            alpha = _snake(block, 3, channels)
+            down = Downsample(ops, weight, bias, stride=stride, padding=(stride, 0), activation=alpha)
             self.stages += [*_units(block, 0, channels), down]
             channels = out
         latents = LATENTS_PER_FRAME * max_frames
@@ -78,19 +79,19 @@ class Encoder:
         ]
         for index in range(2):
             part = weights.under(f"quantizer.downsample.{index}.")
-            self.stages += [Downsample(*_halving(part, width), stride=2, padding=(0, 0))]
+            self.stages += [Downsample(ops, *_halving(part, width), stride=2, padding=(0, 0))]
             self.stages += [ConvNeXt(part.under("1."), width)]
         self.stages.append(_frame_transformer(weights.under("quantizer.pre_module."), width, max_frames))
         self.books = _codebooks(weights)
 
-    def __call__(self, samples: Tensor) -> Tensor:
-        x = Signal(F.pad(samples, (0, -len(samples) % SAMPLES_PER_FRAME))[None, :, None])
+    def __call__(self, samples: Tensor, length: Tensor) -> Tensor:
+        x = Signal(samples[None, :, None])  # every stage is causal, so padding changes nothing before it
         for stage in self.stages:
             x = stage(x)
         residual, codes = x.values[0], []
         for book in self.books:
             codes.append(book.nearest(residual))
-            residual = residual - book.latents()[codes[-1]]
+            residual = residual - F.linear(book.entries[codes[-1]], *book.widen)
         return torch.stack(codes, 1)
 
 
@@ -103,6 +104,7 @@ class Codebook:
             return weight[..., 0], weights.take(f"{name}.bias", out)
 
         self.entries = weights.take("codebook.weight", size, CODE_WIDTH)
+        self.directions = F.normalize(self.entries)
         self.narrow, self.widen = projection("in_proj", CODE_WIDTH, width), projection("out_proj", width, CODE_WIDTH)
 
     def latents(self) -> Tensor:
@@ -110,7 +112,7 @@ class Codebook:
 
     def nearest(self, latents: Tensor) -> Tensor:
         """By cosine."""
-        return F.linear(F.linear(latents, *self.narrow), F.normalize(self.entries)).argmax(1)
+        return F.linear(F.linear(latents, *self.narrow), self.directions).argmax(1)
 
 
 def _latent_width(weights: Weights) -> int:

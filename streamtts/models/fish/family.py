@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.accel.clips import RunClip, as_is
 from streamtts.accel.device import upload
 from streamtts.accel.plain import GREEDY_BELOW
 from streamtts.contract.speech import ModelInfo, Reference, SpeechError
@@ -92,7 +93,7 @@ class Fish(Family):
         self.fast_head = self.ops.pack(fast.take("output.weight", CODES, width), None)
 
         self.codec = Decoder(codec.under("", checkpoint.codec_dtype), self.context)
-        self.encoder = Encoder(codec.under("", torch.float32), self.context)
+        self.encoder = Encoder(codec.under("", torch.float32), 2 * self.context)  # with room for padding
         self.voices = {}
         self.temperature, self.top_k, self.top_p = 0.8, 30, 0.8
         self.info = ModelInfo(
@@ -163,11 +164,11 @@ class Fish(Family):
             draws.append((logits, code))
         return draws
 
-    def encode(self, samples: Tensor) -> Tensor:
+    def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
         if len(samples) > self.context * SAMPLES_PER_FRAME:
             seconds = self.context / self.frames_per_second
             raise SpeechError("bad_reference", f"the clip is longer than the model's context of {seconds:.0f} s")
-        return self.encoder(samples)
+        return run(self.encoder, samples, SAMPLES_PER_FRAME)[: math.ceil(len(samples) / SAMPLES_PER_FRAME)]
 
     def _draw_semantic(self, logits: Tensor, rows: Rows) -> Tensor:
         """Repetition-aware: a code that came up lately gives way to a second draw, which may repeat it all the same."""

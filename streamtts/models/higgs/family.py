@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.accel.clips import RunClip, as_is
 from streamtts.accel.device import upload
 from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.layers.transformer import Transformer, TransformerShape, rope_table
@@ -15,7 +16,8 @@ from streamtts.layers.weights import Weights
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
 from streamtts.models.higgs.dac import BOOKS, SAMPLE_RATE, Dac, read_codebooks
-from streamtts.models.higgs.encoder import Encoder
+from streamtts.models.higgs.encoder import Encoder, frame_count
+from streamtts.models.higgs.ending import end_in_silence
 from streamtts.models.higgs.hifigan import HifiGan
 from streamtts.models.higgs.tags import LEADING_TAGS, TAGS
 
@@ -118,6 +120,7 @@ class Higgs(Family):
         codebooks = read_codebooks(codec_weights)
         self.codec, self.encoder = Dac(codec_weights, codebooks), Encoder(codec_weights, codebooks)
         codec_weights.skip(UNUSED)
+        self.tail_frames = 8  # the decoder hisses where it sees zeros ahead
         self.licence_notice = LICENCE_NOTICE
         # Those of sglang-omni's speech endpoint, which were chosen by word error.
         self.temperature, self.top_k, self.top_p = 0.8, 30, 0.8
@@ -170,10 +173,14 @@ class Higgs(Family):
             forced=waiting,
         )
 
-    def encode(self, samples: Tensor) -> Tensor:
+    def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
         if self.encoder is None:
             raise SpeechError("unsupported", "nano cannot clone a voice: its codec has no encoder")
-        return self.encoder(samples)
+        samples = F.pad(samples, (0, max(0, SAMPLE_RATE - len(samples))))  # to a second, as sglang-omni does
+        return run(self.encoder, samples, Dac.samples_per_frame)[: frame_count(len(samples))]
+
+    def prepare_clip(self, samples: np.ndarray) -> np.ndarray:
+        return end_in_silence(samples)
 
     def max_frames(self, text: str) -> int:
         return min(super().max_frames(text), MAX_STEPS - self.delay_steps)

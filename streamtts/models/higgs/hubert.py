@@ -1,12 +1,18 @@
 """HuBERT base, which gives the reference encoder its semantic features. It takes whole clips at 16 kHz."""
 
+from dataclasses import replace
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.accel.plain import Ops
+from streamtts.layers.conv import Downsample, Signal
 from streamtts.layers.transformer import Linear
 from streamtts.layers.weights import Weights
 
 CONVS = ((10, 5), (3, 2), (3, 2), (3, 2), (3, 2), (2, 2), (2, 2))  # taps, stride
+HOP, FIELD = 320, 400  # of all of them together, in samples
 HEADS = 12  # no tensor's shape tells
 
 
@@ -31,9 +37,9 @@ class Layer:
         self.down = Linear(weights.under("feed_forward.output_dense."), width, ffn)
         self.mlp_norm = LayerNorm(weights.under("final_layer_norm."), width)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, mask: Tensor) -> Tensor:
         q, k, v = (project(x).unflatten(2, (HEADS, -1)).transpose(1, 2) for project in self.qkv)
-        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
         x = self.attention_norm(x + self.out(mixed))
         return self.mlp_norm(x + self.down(F.gelu(self.up(x))))
 
@@ -42,10 +48,11 @@ class Hubert:
     def __init__(self, weights: Weights) -> None:
         self.width, channels = weights.shape("feature_projection.projection.weight", 768, 512)
         convs = weights.under("feature_extractor.conv_layers.")
-        self.convs = [
-            (convs.take(f"{index}.conv.weight", channels, channels if index else 1, taps), stride)
-            for index, (taps, stride) in enumerate(CONVS)
-        ]
+        self.convs = []
+        for index, (taps, stride) in enumerate(CONVS):
+            weight = convs.take(f"{index}.conv.weight", channels, channels if index else 1, taps)
+            self.convs.append(Downsample(weights.ops, weight, None, stride=stride, padding=(0, 0)))
+        weights = replace(weights, ops=Ops())  # the tuned products are for a few tokens, and on a CPU copy the weights
         self.group_norm = convs.take("0.layer_norm.weight", channels), convs.take("0.layer_norm.bias", channels)
         self.feature_norm = LayerNorm(weights.under("feature_projection.layer_norm."), channels)
         self.project = Linear(weights.under("feature_projection.projection."), self.width, channels)
@@ -61,18 +68,27 @@ class Hubert:
         depth = weights.count("encoder.layers.{}.layer_norm.weight", 12)
         self.layers = [Layer(weights.under(f"encoder.layers.{index}."), self.width) for index in range(depth)]
 
-    def __call__(self, samples: Tensor) -> Tensor:
-        """Samples [time] to the mean of the layers' input and outputs [1, time / 320, width]."""
-        x = samples[None, None]
-        for index, (weight, stride) in enumerate(self.convs):
-            x = F.conv1d(x, weight, stride=stride)
-            x = F.gelu(x if index else F.group_norm(x, len(weight), *self.group_norm))
-        x = self.project(self.feature_norm(x.mT))
+    def __call__(self, x: Signal) -> Signal:
+        """Samples [1, time, 1] to the mean of the layers' input and outputs [1, time / 320, width]."""
+        for index, conv in enumerate(self.convs):
+            x = conv(x)
+            x = x.holding(F.gelu(x.values if index else self._normalize_over_time(x)))
+        real = x.real()
+        hidden = self.project(self.feature_norm(x.values)) * real[:, None]
 
         _, group, taps = self.position_weight.shape
-        place = F.conv1d(x.mT, self.position_weight, self.position_bias, padding=taps // 2, groups=self.width // group)
-        total = x = self.norm(x + F.gelu(place.mT[:, : x.shape[1]]))
+        groups = self.width // group
+        place = F.conv1d(hidden.mT, self.position_weight, self.position_bias, padding=taps // 2, groups=groups)
+        total = hidden = self.norm(hidden + F.gelu(place.mT[:, : len(real)]))
+        mask = torch.where(real, 0.0, -torch.inf)[None]
         for layer in self.layers:
-            x = layer(x)
-            total = total + x
-        return total / (len(self.layers) + 1)
+            hidden = layer(hidden, mask)
+            total = total + hidden
+        return x.holding(total / (len(self.layers) + 1))
+
+    def _normalize_over_time(self, x: Signal) -> Tensor:
+        """A group norm with a group for each channel, which leaves the padding out."""
+        real, (gain, bias) = x.real()[:, None], self.group_norm
+        count = real.sum()
+        centred = (x.values - (x.values * real).sum(1) / count).mul_(real)
+        return torch.addcmul(bias, centred, gain * (centred.square().sum(1) / count + 1e-5).rsqrt())

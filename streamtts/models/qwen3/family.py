@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from streamtts.accel.clips import RunClip, as_is
 from streamtts.contract.speech import ModelInfo, Reference, SpeechError, StartupError
 from streamtts.layers.transformer import Transformer, rope_table
 from streamtts.models.checkpoint import Checkpoint
@@ -80,7 +81,8 @@ class Qwen3(Family):
         if checkpoint.config["tts_model_type"] == "base":
             features.add("reference")
             self.encoder = Encoder(codec.under("encoder.", torch.float32), codec_config["encoder_config"])
-            self.speaker_encoder = SpeakerEncoder(checkpoint.weights().under("speaker_encoder.", torch.float32), width)
+            speaker = SpeakerEncoder(checkpoint.weights().under("speaker_encoder.", torch.float32), width)
+            self.speaker_encoder = lambda samples, run=as_is: speaker(samples.to(self.device)).cpu()
         else:
             codec.skip(r"encoder\..*")
             if checkpoint.config["tts_model_size"] != "0b6":  # the makers give the small model no instructions
@@ -118,7 +120,7 @@ class Qwen3(Family):
             temperatures=[rows.temperature, *[temperature] * len(rest)],
         )
 
-    def encode(self, samples: Tensor) -> Tensor:
+    def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
         if self.encoder is None:
             raise SpeechError("unsupported", "of the Qwen3-TTS models, only the Base ones can clone a voice")
-        return self.encoder(samples)
+        return self.encoder(samples.to(self.device)).cpu()

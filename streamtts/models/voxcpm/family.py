@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.accel.clips import RunClip, as_is
 from streamtts.accel.device import upload
 from streamtts.contract.speech import ModelInfo, Reference
 from streamtts.layers.transformer import Linear, Transformer
@@ -38,6 +39,7 @@ class VoxCPM(Family):
     default_has_transcript = False
     euler_step = staticmethod(euler_step)
     frame_dtype = torch.float32
+    primed_voices = 128
 
     @staticmethod
     def matches(config: dict[str, Any]) -> bool:
@@ -130,12 +132,14 @@ class VoxCPM(Family):
         done = (stop > go_on) & (rows.steps >= MIN_PATCHES - 1)
         return Step(patch, torch.ones_like(done), done, self._embed_patches(patch), rows.state)
 
-    def encode(self, samples: Tensor) -> Tensor:
+    def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
         """Gives [patches, 2 * latents, channels]: the clip padded on the right, then on the left.
 
         The first is the voice's sample. Speech carries on from the second, so that one must not end in padding.
         """
-        return torch.cat([self.encoder(samples, pad_left=False), self.encoder(samples, pad_left=True)], 1)
+        size = self.encoder.samples_per_patch
+        late = F.pad(samples, (-len(samples) % size, 0))
+        return torch.cat([run(self.encoder, clip, size)[: len(late) // size] for clip in (samples, late)], 1)
 
     def _embed_patches(self, patches: Tensor) -> Tensor:
         patches = patches.to(self.dtype)

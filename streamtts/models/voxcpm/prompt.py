@@ -11,6 +11,8 @@ from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer, Tokens
 
 # The makers' code fixes these ids; it does not look them up.
 AUDIO_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
+# Speech that carries on from a clip is decoded after this much of the clip, as by the makers' `generate`.
+PRIMING_PATCHES = 3
 _CHINESE_WORD = re.compile(r"[\u4e00-\u9fff]{2,}")
 _BRACKETS = str.maketrans("()（）", "    ")
 
@@ -32,7 +34,7 @@ class Prompter:
         # The model takes brackets at the start for a description, and does not say what is in them.
         said, description = _as_speech(text), _tidy(description.translate(_BRACKETS))
         whole = f"({description}){said}" if description else said
-        voice, frames, lead_in_places = [], None, []
+        voice, frames, lead_in_places, priming = [], None, [], None
         if reference is not None:
             # An encoded clip holds two versions of each patch; generated speech holds one, which serves as both.
             frames, lead_in = reference.frames[:, : self.patch_size], reference.frames[:, -self.patch_size :]
@@ -40,12 +42,12 @@ class Prompter:
             transcript = _as_speech(reference.text)
             if transcript and not description:  # speech that carries on from a clip cannot be given a style
                 whole, frames = _join(transcript, said), np.concatenate([frames, lead_in])
-                lead_in_places = [AUDIO] * len(lead_in)
+                lead_in_places, priming = [AUDIO] * len(lead_in), lead_in[-PRIMING_PATCHES:]
         tokens = self._split(whole)
         # Counted from the end, since a description or a transcript comes before the text.
         ends = [end - len(whole) + len(text) for end in tokens.ends if end > len(whole) - len(said)]
         ids, text_start = [*voice, *tokens.ids, AUDIO_START, *lead_in_places], len(voice) + len(tokens.ids) - len(ends)
-        return Prompt(ids, frames, len(voice), text_start=text_start, text_ends=ends)
+        return Prompt(ids, frames, len(voice), lead_in=priming, text_start=text_start, text_ends=ends)
 
     def _split(self, text: str) -> Tokens:
         tokens = Tokens([], [])

@@ -3,14 +3,12 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import Activation, Ops
+from streamtts.accel.plain import Activation
 from streamtts.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
 from streamtts.layers.weights import Weights
 
@@ -45,25 +43,22 @@ class Decoder:
 
 class Encoder:
     def __init__(self, weights: Weights, config: dict[str, Any], patch_size: int) -> None:
-        weights = replace(weights, ops=Ops())  # whole clips, which the streaming kernels are not made for
         self.patch_size, self.samples_per_patch = patch_size, patch_size * math.prod(config["encoder_rates"])
         width = config["encoder_dim"]
         self.layers: list[Layer] = [_conv(weights, "block.0", width, 1, TAPS)]
         for index, stride in enumerate(config["encoder_rates"], 1):
             block = weights.under(f"block.{index}.block.")
             weight, bias = _normed(block, "4", 2 * width, width, 2 * stride), block.take("4.bias", 2 * width)
-            self.layers += [
-                *_units(block, 0, width),
-                Downsample(weight, bias, stride=stride, padding=(stride, 0), activation=_snake(block, "3", width)),
-            ]
+            alpha = _snake(block, "3", width)
+            down = Downsample(weights.ops, weight, bias, stride=stride, padding=(stride, 0), activation=alpha)
+            self.layers += [*_units(block, 0, width), down]
             width *= 2
         self.layers.append(_conv(weights, "fc_mu", config["latent_dim"], width, 3))
         weights.skip(r"fc_logvar\.(weight_g|weight_v|bias)")  # a clip is taken at its mean
 
-    def __call__(self, samples: Tensor, pad_left: bool) -> Tensor:
-        """A clip [time], padded with silence to whole patches, to [patches, latents, channels]."""
-        missing = -len(samples) % self.samples_per_patch
-        x = Signal(F.pad(samples, (missing, 0) if pad_left else (0, missing))[None, :, None])
+    def __call__(self, samples: Tensor, length: Tensor) -> Tensor:
+        """A clip [time] of whole patches to [patches, latents, channels]."""
+        x = Signal(samples[None, :, None])  # every layer is causal, so padding changes nothing before it
         for layer in self.layers:
             x = layer(x)
         return x.values[0].unflatten(0, (-1, self.patch_size))

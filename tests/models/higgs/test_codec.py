@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from streamtts.accel.clips import ClipRunner, as_is
+from streamtts.accel.graphs import GraphRunner
 from streamtts.accel.plain import Clock
 from streamtts.contract.speech import SpeechError
 from streamtts.layers.conv import Chunk, StreamState
 from streamtts.models.checkpoint import Checkpoint
-from streamtts.models.higgs.encoder import resample
+from streamtts.models.higgs.encoder import Resampler
 from streamtts.models.registry import build, find
 from tests.models.higgs import cases, drive, tiny
 
@@ -26,12 +28,15 @@ def test_the_decoder_equals_transformers(higgs, recorded, count):
 
 @pytest.mark.parametrize("length", cases.CLIP_LENGTHS)
 def test_the_encoder_equals_transformers(higgs, recorded, length):
-    np.testing.assert_allclose(higgs.encoder.features(cases.clip(length)), recorded[f"features_{length}"], atol=5e-5)
-    assert higgs.encode(cases.clip(length)).tolist() == recorded[f"codes_{length}"].tolist()
+    clip, bucketed = cases.clip(length), ClipRunner(GraphRunner(torch.device("cpu"), 0), 24000).run
+    for run in (as_is, bucketed):
+        features = higgs.encode(clip, lambda _, *rest, run=run: run(higgs.encoder.features, *rest))
+        np.testing.assert_allclose(features, recorded[f"features_{length}"], atol=5e-5)
+    assert higgs.encode(clip, bucketed).tolist() == recorded[f"codes_{length}"].tolist()
 
 
 def test_resampling_equals_torchaudio(recorded):
-    np.testing.assert_allclose(resample(cases.clip(1000)), recorded["resampled"], atol=1e-6)
+    np.testing.assert_allclose(Resampler(torch.device("cpu"))(cases.clip(1000)), recorded["resampled"], atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(4))
