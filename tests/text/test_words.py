@@ -121,7 +121,7 @@ def test_a_word_lasts_from_the_attention_reaching_its_first_letter_to_leaving_it
 
 def test_a_glance_ahead_or_back_moves_no_word():
     walk = spoken_at_an_even_pace(pieces(SENTENCE)[0])
-    glancing = [*walk[:12], 55, 55, *walk[14:60], 2, *walk[61:]]
+    glancing = [*walk[:12], 55, 55, *walk[14:68], 2, *walk[69:]]
     assert attention_times(SENTENCE, glancing) == attention_times(SENTENCE, walk)
 
 
