@@ -17,7 +17,13 @@ KINDS = {
     "ogg": ("ogg", "libopus"),
     "webm": ("webm", "libopus"),
     "aiff": ("aiff", "pcm_s16be"),
+    "caf": ("caf", "pcm_s16le"),
+    "caf-alac": ("caf", "alac"),
+    "aac": ("adts", "aac"),
     "m4a": ("ipod", "aac"),
+    "m4a-alac": ("ipod", "alac"),
+    "mp4-fragments": ("mp4", "aac"),
+    "au": ("au", "pcm_s16be"),
 }
 
 
@@ -29,15 +35,17 @@ def hum(hz=180, seconds=1.5, rate=24000, pause_s=0.25):
     return (0.25 * voiced * syllables * (time < seconds - pause_s)).astype(np.float32)
 
 
-def record(samples=None, kind="wav", rate=24000, layout="mono", title=""):
+def record(samples=None, kind="wav", rate=24000, layout="mono", title="", **codec_options):
     """A file of mono `samples` in every channel, or of `samples` with a column for each."""
     samples = hum(rate=rate) if samples is None else samples
     if samples.ndim == 1:
         samples = np.repeat(samples[:, None], av.AudioLayout(layout).nb_channels, axis=1)
     muxer, codec = KINDS[kind]
     file = io.BytesIO()
-    with av.open(file, "w", muxer, {"fflags": "bitexact"}) as container:
-        stream = container.add_stream(codec, rate, layout=layout)
+    # Safari's recorder writes its MP4 in fragments.
+    fragments = {"movflags": "empty_moov", "frag_duration": "500000"} if kind == "mp4-fragments" else {}
+    with av.open(file, "w", muxer, {"fflags": "bitexact", **fragments}) as container:
+        stream = container.add_stream(codec, rate, codec_options, layout=layout)
         if title:
             container.metadata["title"] = title
         frame = av.AudioFrame.from_ndarray(samples.astype(np.float32).reshape(1, -1), "flt", layout)

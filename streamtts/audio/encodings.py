@@ -1,34 +1,74 @@
-"""Float samples as bytes: linear PCM, and the two telephone laws of G.711."""
+"""Float samples as bytes at the client's rate: linear PCM, and the two telephone laws of G.711."""
+
+import os
 
 import numpy as np
+import soxr
 
 SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
 
-
-def _mulaw(linear: np.ndarray) -> np.ndarray:
-    biased = np.minimum(np.abs(linear >> 2) + 33, 0x1FFF)
-    segment = np.frexp(biased)[1] - 6
-    code = segment << 4 | (biased >> (segment + 1)) & 0xF
-    return (code ^ np.where(linear < 0, 0x7F, 0xFF)).astype(np.uint8)
+# soxr holds audio back until it has a whole block for its FFT. These ask for its smallest, which halves that delay.
+os.environ.setdefault("SOXR_MIN_DFT_SIZE", "8")
+os.environ.setdefault("SOXR_LARGE_DFT_SIZE", "8")
 
 
-def _alaw(linear: np.ndarray) -> np.ndarray:
-    magnitude = np.where(linear < 0, ~linear, linear) >> 3
-    segment = np.maximum(np.frexp(magnitude)[1] - 5, 0)
-    code = segment << 4 | (magnitude >> np.maximum(segment, 1)) & 0xF
-    return (code ^ np.where(linear < 0, 0x55, 0xD5)).astype(np.uint8)
+class Linear:
+    """Needs no PyAV, which would add 19 MB to a process."""
+
+    def __init__(self, source_rate: int, sample_rate: int, encoding: str) -> None:
+        self._encoding = encoding
+        self._resampler = soxr.ResampleStream(source_rate, sample_rate, 1) if sample_rate != source_rate else None
+
+    def push(self, samples: np.ndarray) -> bytes:
+        return self._encode(self._resampler.resample_chunk(samples) if self._resampler else samples)
+
+    def flush(self) -> bytes:
+        if not self._resampler:
+            return b""
+        rest = self._resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        self._resampler.clear()
+        return self._encode(rest)
+
+    def _encode(self, samples: np.ndarray) -> bytes:
+        samples = samples.clip(-1, 1)  # resampling can overshoot full scale, and integers would wrap around
+        if self._encoding == "pcm_f32le":
+            return samples.astype("<f4", copy=False).tobytes()
+        return np.rint(samples * 32767, out=np.empty(len(samples), "<i2"), casting="unsafe").tobytes()
 
 
-# Indexed by a 16-bit sample's bit pattern.
-_LINEAR = np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(np.int32)
-_LAWS = {"mulaw": _mulaw(_LINEAR), "alaw": _alaw(_LINEAR)}
+class Telephone:
+    """FFmpeg's encoder, with its own resampler: on the way to 8 kHz that holds back 2 ms, and soxr 30 or more."""
+
+    def __init__(self, source_rate: int, sample_rate: int, encoding: str) -> None:
+        self._source_rate, self._sample_rate, self._encoding = source_rate, sample_rate, encoding
+        self._open()
+
+    def _open(self) -> None:
+        import av
+
+        self._codec = av.AudioCodecContext.create(f"pcm_{self._encoding}", "w")
+        self._codec.sample_rate, self._codec.layout, self._codec.format = self._sample_rate, "mono", "s16"
+
+    def push(self, samples: np.ndarray) -> bytes:
+        import av
+
+        if not len(samples):
+            return b""
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.sample_rate = self._source_rate
+        return b"".join(map(bytes, self._codec.encode(frame)))
+
+    def flush(self) -> bytes:
+        rest = b"".join(map(bytes, self._codec.encode(None)))
+        self._open()  # a drained encoder takes no more
+        return rest
+
+
+def encoder(source_rate: int, sample_rate: int, encoding: str) -> Linear | Telephone:
+    """Its `push` takes mono float32. Its `flush` returns what is held back, and pushing may go on afterwards."""
+    return (Linear if encoding.startswith("pcm") else Telephone)(source_rate, sample_rate, encoding)
 
 
 def encode(samples: np.ndarray, encoding: str) -> bytes:
-    """The samples must be within full scale, or they wrap around as integers."""
-    if encoding == "pcm_f32le":
-        return samples.astype("<f4", copy=False).tobytes()
-    linear = np.rint(samples * 32767, out=np.empty(len(samples), "<i2"), casting="unsafe")
-    if encoding == "pcm_s16le":
-        return linear.tobytes()
-    return _LAWS[encoding][linear.view("<u2")].tobytes()
+    """With no change of rate, so any one will do."""
+    return encoder(8000, 8000, encoding).push(samples)

@@ -1,4 +1,8 @@
-"""Speed without a change of pitch, by waveform-similarity overlap-add (WSOLA)."""
+"""Speed without a change of pitch, by waveform-similarity overlap-add (WSOLA).
+
+FFmpeg's `atempo` does the same, but holds back a whole chunk. Fed in small pieces it still holds back twice as much as
+this does, takes longer at everyday speeds, and misses the exact length that word times rely on.
+"""
 
 import numpy as np
 

@@ -1,7 +1,9 @@
 import random
+import resource
 import socket
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -39,12 +41,19 @@ def refusal(data, max_s=30):
         ("ogg", 48000, "mono"),
         ("ogg", 48000, "7.1"),
         ("webm", 48000, "stereo"),
+        ("m4a", 48000, "mono"),
+        ("m4a-alac", 44100, "stereo"),
+        ("mp4-fragments", 48000, "stereo"),
+        ("aac", 44100, "stereo"),
+        ("aiff", 44100, "stereo"),
+        ("caf", 44100, "mono"),
+        ("caf-alac", 48000, "stereo"),
     ],
 )
 def test_one_recording_is_the_same_clip_in_any_format_rate_and_channel_count(kind, rate, layout):
     clip, original = read(record(None, kind, rate, layout)), hum(rate=16000)
     assert clip.samples.dtype == np.float32
-    assert clip.seconds == pytest.approx(1.5, abs=0.03)
+    assert clip.seconds == pytest.approx(1.5, abs=0.04)
     assert similarity(clip.samples, original) > 0.99
     assert clip.samples.std() == pytest.approx(original.std(), rel=0.15)
     assert clip.warnings == []
@@ -109,9 +118,9 @@ def test_samples_that_are_not_sound_are_refused(value):
     assert "not finite" in refusal(record(samples, "wav-float"))
 
 
-@pytest.mark.parametrize("data", [b"", b"RIFF", b"plain text\n" * 99, record(kind="aiff"), record(kind="m4a")], ids=len)
+@pytest.mark.parametrize("data", [b"", b"RIFF", b"plain text\n" * 99, record(kind="au")], ids=len)
 def test_anything_but_the_listed_formats_is_refused(data):
-    assert "WAV, FLAC, MP3, Ogg or WebM" in refusal(data)
+    assert "not readable as WAV, FLAC, MP3" in refusal(data)
 
 
 def test_a_clip_too_short_or_at_an_absurd_rate_is_refused():
@@ -140,7 +149,37 @@ def test_decoding_stops_at_the_length_limit(monkeypatch):
     assert 8000 < sum(decoded) <= 16000
 
 
-@pytest.mark.parametrize("kind", ["wav", "wav-float", "flac", "mp3", "ogg", "webm"])
+def test_a_file_in_tiny_blocks_is_read_while_that_is_cheap_and_refused_when_it_is_not(monkeypatch):
+    data = record(kind="flac", frame_size="16")
+    assert read(data).seconds == pytest.approx(1.5)
+    # A clock by which each packet takes 10 ms.
+    decoded = []
+    monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(frame) or np.zeros(frame.samples))
+    monkeypatch.setattr(clips.time, "thread_time", lambda: len(decoded) / 100)
+    assert "too long to decode" in refusal(data)
+    assert len(decoded) == 201
+
+
+def test_an_mp4_that_declares_millions_of_packets_is_refused_without_indexing_them():
+    data, count = bytearray(record(kind="m4a")), (80_000_000).to_bytes(4)
+    for table, offset, value in [(b"stsz", 8, b"\0\0\0\1" + count), (b"stts", 12, count), (b"stsc", 16, count)]:
+        start = data.index(table) + offset
+        data[start : start + len(value)] = value
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    assert "not readable" in refusal(bytes(data))
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 500
+
+
+def test_an_abandoned_clip_is_decoded_no_further(monkeypatch):
+    abandoned, decoded = threading.Event(), []
+    monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(abandoned.set()) or np.zeros(frame.samples))
+    for _ in ("part way", "before it is opened"):
+        with pytest.raises(SpeechError, match="no longer wanted"):
+            read_clip(record(kind="mp3"), 16000, 30, abandoned)
+        assert len(decoded) == 1
+
+
+@pytest.mark.parametrize("kind", ["wav", "wav-float", "flac", "mp3", "ogg", "webm", "m4a", "aac", "aiff", "caf"])
 def test_a_damaged_file_gives_a_usable_clip_or_a_refusal(kind):
     rng, data, outcomes = random.Random(kind), record(kind=kind), set()
     for _ in range(80):

@@ -1,11 +1,13 @@
+import asyncio
 import io
 import struct
+import wave
 
 import av
 import numpy as np
 import pytest
 
-from streamtts.audio.containers import MP3_RATES, contain
+from streamtts.audio.containers import MP3_RATES, AudioFile, Container, contain, whole_file
 from streamtts.audio.encodings import SAMPLE_BYTES, encode
 from tests.recordings import hum, play, similarity
 
@@ -46,7 +48,7 @@ async def test_audio_plays_before_the_reply_has_ended(format):
 @pytest.mark.parametrize("rate", MP3_RATES)
 async def test_an_mp3_shows_the_length_of_the_whole_reply(rate):
     with av.open(io.BytesIO(await contained("mp3", hum(seconds=3, rate=rate), rate))) as container:
-        assert container.streams.audio[0].rate == rate
+        assert container.streams.audio[0].codec_context.sample_rate == rate
         assert container.duration / av.time_base == pytest.approx(3, abs=0.25)
 
 
@@ -66,3 +68,38 @@ async def test_flac_is_lossless():
 @pytest.mark.parametrize(("format", "magic"), [("wav", b"RIFF"), ("flac", b"fLaC"), ("opus", b"OggS")])
 async def test_a_reply_with_no_audio_still_has_its_header(format, magic):
     assert (await contained(format, chunks=0)).startswith(magic)
+
+
+async def test_a_reply_needs_no_thread(monkeypatch):
+    monkeypatch.setattr(asyncio.get_running_loop(), "run_in_executor", None)
+    assert await contained("mp3")
+
+
+def test_an_mp3_holds_back_under_50_ms():
+    container, sent = Container("mp3", 24000, "pcm_s16le", 64000), 0
+    for count, chunk in enumerate(np.split(SPEECH, 150), 1):
+        sent += len(container.push(encode(chunk, "pcm_s16le")))
+        assert count * 20 - sent / 8 < 50
+
+
+@pytest.mark.parametrize("format", ["wav", "flac", "mp3", "opus", "m4a"])
+@pytest.mark.parametrize("rate", [8000, 22050, 47999])
+def test_a_whole_file_states_its_length_at_any_rate(format, rate, tmp_path):
+    with open(tmp_path / "speech", "wb") as file:
+        with AudioFile(file, format, rate) as writer:
+            for chunk in np.split(hum(seconds=2, rate=rate), [0, 777]):
+                writer.write(encode(chunk, "pcm_s16le"))
+        assert not file.closed
+    with av.open(tmp_path / "speech") as container:
+        assert container.duration / av.time_base == pytest.approx(2, abs=0.07)
+    heard = play((tmp_path / "speech").read_bytes(), 24000)
+    # A lossy codec may fill its last frame.
+    assert len(heard) == pytest.approx(48000, abs={"m4a": 3072, "mp3": 1728}.get(format, 3))
+    assert similarity(heard, hum(seconds=2)) > 0.99
+
+
+def test_a_whole_wav_and_flac_count_their_samples_in_the_header():
+    audio = encode(SPEECH, "pcm_s16le")
+    with wave.open(io.BytesIO(whole_file(audio, "wav", 24000, "pcm_s16le", 0))) as file:
+        assert (file.getnframes(), file.readframes(-1)) == (len(SPEECH), audio)
+    assert int.from_bytes(whole_file(audio, "flac", 24000, "pcm_s16le", 0)[22:26]) == len(SPEECH)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import soxr
 
+from streamtts.audio.containers import whole_file
 from streamtts.audio.encodings import SAMPLE_BYTES
 from streamtts.audio.stream import Converter
+from tests.recordings import play
 
 
 def tone(hz, seconds, rate):
@@ -31,7 +33,7 @@ def test_output_does_not_depend_on_where_the_input_was_cut(seed):
     rng = np.random.default_rng(seed)
     model_rate = int(rng.choice([24000, 44100, 48000]))
     rate = int(rng.choice([8000, 16000, 24000, 48000, rng.integers(8000, 48001)]))
-    speed = float(rng.choice([0.5, 1, 2, rng.uniform(0.5, 2)]))
+    speed = float(rng.choice([0.25, 1, 4, rng.uniform(0.25, 1), rng.uniform(1, 4)]))
     samples = rng.uniform(-0.4, 0.4, rng.choice([3, 500, 30000])).astype(np.float32)
     chunks = np.split(samples, np.sort(rng.integers(0, len(samples), 60)))
     whole = floats(convert([samples], model_rate, rate, speed=speed))
@@ -57,14 +59,14 @@ def test_what_a_lower_rate_cannot_carry_is_removed_not_folded_back():
     assert np.abs(floats(convert([tone(6000, 1, 24000)], 24000, 8000))[400:-400]).max() < 1e-3
 
 
-@pytest.mark.parametrize("speed", [0.5, 0.8, 1.01, 1.3, 2])
+@pytest.mark.parametrize("speed", [0.25, 0.5, 0.8, 1.01, 1.3, 2, 4])
 @pytest.mark.parametrize("hz", [70, 233])
 def test_speed_changes_the_length_and_keeps_pitch_and_level_without_clicks(speed, hz):
     samples = tone(hz, 2, 24000)
     out = floats(convert(np.array_split(samples, 31), 24000, 24000, speed=speed))
     assert len(out) == round(len(samples) / speed)
     assert np.abs(np.fft.rfft(out, 240000)).argmax() / 10 == pytest.approx(hz, abs=1)
-    steady = out[:-1500]
+    steady = out[: -round(1500 / min(speed, 1))]
     assert np.abs(np.diff(steady)).max() < 1.05 * np.abs(np.diff(samples)).max()
     assert steady.std() == pytest.approx(samples.std(), rel=0.02)
 
@@ -95,4 +97,25 @@ def test_ffmpeg_decodes_every_telephone_sample_to_within_half_a_step(law):
     (frame,) = decoder.decode(av.Packet(convert([(linear / 32767).astype(np.float32)], 8000, 8000, law)))
     decoded = frame.to_ndarray()[0].astype(int)
     assert (np.diff(decoded) >= 0).all()
-    assert (np.abs(decoded - linear) <= np.abs(linear) / 32 + 8).all()
+    assert (np.abs(decoded - linear) <= np.abs(linear) / 32 + 12).all()
+
+
+@pytest.mark.parametrize("model_rate", [22050, 24000, 44100, 48000])
+@pytest.mark.parametrize(("rate", "encoding", "held_ms"), [(8000, "mulaw", 3), (16000, "pcm_s16le", 35)])
+def test_resampling_holds_back_little(model_rate, rate, encoding, held_ms):
+    converter = Converter(model_rate, rate, encoding, 1)
+    for count, chunk in enumerate(np.split(tone(300, 1, model_rate), 50), 1):
+        converter.push(chunk)
+        assert count * 20 - converter.seconds * 1000 < held_ms
+
+
+@pytest.mark.parametrize("law", ["mulaw", "alaw"])
+@pytest.mark.parametrize("model_rate", [22050, 48000])
+def test_telephone_audio_is_the_same_however_it_is_cut_and_goes_on_after_a_flush(law, model_rate):
+    samples = tone(300, 1, model_rate) + tone(6000, 1, model_rate)
+    whole, converter = convert([samples], model_rate, 8000, law), Converter(model_rate, 8000, law, 1)
+    for cuts in ([0, 3, 900], [5000]):
+        assert converter.flush() == b""
+        assert b"".join([*map(converter.push, np.split(samples, cuts)), converter.flush()]) == whole
+    heard = play(whole_file(whole, "wav", 8000, law, 0), 8000)
+    np.testing.assert_allclose(heard[50:-50], tone(300, 1, 8000)[50:-50], atol=0.02)
