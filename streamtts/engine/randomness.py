@@ -14,8 +14,12 @@ def random_key(seed: int, segment: int) -> int:
 
 def uniform(keys: np.ndarray, steps: np.ndarray, draws: int) -> np.ndarray:
     """[draws, rows] in (0, 1), exact in float32: the SplitMix64 sequence of each key."""
-    counters = steps.astype(np.uint64) * np.uint64(draws) + np.arange(1, draws + 1, dtype=np.uint64)[:, None]
-    x = keys + counters * np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((x >> np.uint64(41)).astype(np.float32) + 0.5) / (1 << 23)
+    gamma = np.uint64(0x9E3779B97F4A7C15)
+    starts = keys + steps.astype(np.uint64) * np.uint64(draws) * gamma
+    x = starts + np.arange(1, draws + 1, dtype=np.uint64)[:, None] * gamma
+    shifted = np.empty_like(x)  # in place, as a large batch of VoxCPM2 takes a megabyte
+    for bits, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x ^= np.right_shift(x, np.uint64(bits), out=shifted)
+        x *= np.uint64(factor)
+    x >>= np.uint64(41)
+    return (x.astype(np.int32).astype(np.float32) + 0.5) / (1 << 23)

@@ -5,6 +5,7 @@ decoding and prefilling alike, through the backbone. `_step` turns each row's la
 leaves the next input on the device, so the following step can be launched before the host has seen this one.
 """
 
+import operator
 import time
 from dataclasses import dataclass
 from itertools import cycle
@@ -82,6 +83,7 @@ class Runner:
         settings = RowFields.of(self._settings)
         settings.slot[:], settings.temperature[:], settings.top_p[:] = np.arange(self._staging), 1, 1
         self._random_keys = np.zeros(self._staging, np.uint64)
+        self._wants_logprobs = np.zeros(slots, bool)
         # Two sets take turns: the host fills or reads one while the device may still be using the other.
         dtypes = (torch.int32, torch.float32, torch.float32, torch.float32, torch.int32)
         self._buffers = cycle([Buffers(*(HostBuffer(device, dtype) for dtype in dtypes)) for _ in range(2)])
@@ -104,21 +106,22 @@ class Runner:
         settings = RowFields.of(self._settings)
         settings.temperature[slot], settings.top_p[slot] = request.temperature, request.top_p
         settings.top_k[slot], settings.fixed_length[slot] = min(request.top_k, 1 << 24), request.fixed_length
-        self._random_keys[slot] = request.random_key
+        self._random_keys[slot], self._wants_logprobs[slot] = request.random_key, request.logprobs
         if self._probe:
             self._probe.admit(slot, request)
 
     def launch(self, batch: Batch) -> Flight:
         launched_at_s, buffers = time.monotonic(), next(self._buffers)
-        slots, lengths = np.array([sequence.slot for sequence in batch.sequences]), np.array(batch.lengths)
+        slots = np.array([sequence.slot for sequence in batch.sequences], np.intp)
         self._launch_forward(batch, slots, buffers.tokens)
         count, output, drawn = len(batch.steps), np.empty((0, OUTPUT_SCALARS), np.float32), None
         if count:
             rows, host_rows = buffers.rows.view(ROW_SCALARS + self.family.draws, bucket(count, self.row_buckets))
-            self._fill_rows(host_rows, slots[:count], np.array(batch.steps), lengths.cumsum()[:count] - 1)
+            last_tokens = np.array(batch.lengths[:count], np.intp).cumsum() - 1
+            self._fill_rows(host_rows, slots[:count], np.array(batch.steps, np.intp), last_tokens)
             packed, step = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
-            if any(sequence.request.logprobs for sequence in batch.sequences):
+            if self._wants_logprobs[slots].any():
                 drawn = buffers.drawn.download(describe_draws(step))
         attended = buffers.attended.download(self._probe.attended) if self._probe else None
         return Flight(batch, launched_at_s, Fence(self.graphs.device), output, drawn, attended)
@@ -136,7 +139,7 @@ class Runner:
 
     def _launch_forward(self, batch: Batch, slots: np.ndarray, buffer: HostBuffer) -> None:
         decoding, count = batch.decoding, sum(batch.lengths)
-        context = max(map(int.__add__, batch.starts, batch.lengths))
+        context = max(map(operator.add, batch.starts, batch.lengths))
         graphed = (
             bool(self.token_buckets)
             and context <= max(self.backbone.graph_contexts, default=0)

@@ -1,5 +1,9 @@
-"""Chooses who runs in each step, and owns the slots. No torch."""
+"""Chooses who runs in each step, and owns the slots. No torch.
 
+It runs between two steps of the device, so no admission looks through all the waiting or all the running.
+"""
+
+import heapq
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -41,8 +45,12 @@ class Scheduler:
     def __init__(self, cache: KVCache, slots: int, prefill_chunk: int, prefix_cache: bool = True) -> None:
         self._cache, self._prefill_chunk, self._prefix_cache = cache, prefill_chunk, prefix_cache
         self.slots, self.free_slots = slots, list(reversed(range(slots)))
-        self.waiting: dict[int, tuple[float, Request]] = {}
+        self.waiting: dict[int, Request] = {}
         self.running: dict[int, Sequence] = {}
+        # These three may still hold requests that have left, which are dropped when they are next met.
+        self._deadlines: list[tuple[float, int]] = []  # a heap of the waiting, with their ids
+        self._prefilling: list[Sequence] = []
+        self._decoding: list[Sequence] = []
         self.prefix_hits = self.prefix_misses = 0
         self._early_aborts: deque[int] = deque(maxlen=REMEMBERED_ABORTS)
         self._ended: list[Ended] = []
@@ -51,7 +59,8 @@ class Scheduler:
         if request.id in self._early_aborts:
             self._ended.append(Ended(request.id, "cancelled"))
         else:
-            self.waiting[request.id] = request.dry_at_s or time.monotonic() + NEW_TURN_LEAD_S, request
+            self.waiting[request.id] = request
+            heapq.heappush(self._deadlines, (request.dry_at_s or time.monotonic() + NEW_TURN_LEAD_S, request.id))
 
     def abort(self, request_id: int, outcome: Outcome = "cancelled", cause: str = "") -> None:
         if self.waiting.pop(request_id, None):
@@ -63,10 +72,12 @@ class Scheduler:
 
     def next_waiting(self) -> Request | None:
         """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
-        if not (self.waiting and self.free_slots):
-            return None
-        backlog = sum(max(s.prompt_length - s.fed, 0) for s in self.running.values() if not s.over)
-        return min(self.waiting.values(), key=lambda entry: entry[0])[1] if backlog < self._prefill_chunk else None
+        while self._deadlines and self._deadlines[0][1] not in self.waiting:
+            heapq.heappop(self._deadlines)
+        backlog = sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)
+        if self.waiting and self.free_slots and backlog < self._prefill_chunk:
+            return self.waiting[self._deadlines[0][1]]
+        return None
 
     def admit(self, request: Request) -> Sequence | None:
         """None if the cache has no room now. If the cache raises, the request is still waiting."""
@@ -79,28 +90,33 @@ class Scheduler:
         del self.waiting[request.id]
         self.prefix_hits += cached > 0
         self.prefix_misses += cached == 0
-        self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
-        return self.running[request.id]
+        sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
+        self._prefilling.append(sequence)
+        return sequence
 
     def next_batch(self) -> Batch | None:
         """Every decoding sequence runs in every step, so prefill cannot starve it."""
-        live = [s for s in self.running.values() if not s.over and s.steps < s.request.max_steps]
-        decoding = [s for s in live if s.steps]
-        batch = Batch(decoding, [s.fed for s in decoding], [1] * len(decoding), len(decoding))
-        budget = self._prefill_chunk
-        for sequence in live:
-            if budget and not sequence.steps:
+        decoding = self._decoding = [s for s in self._decoding if not s.over and s.steps < s.request.max_steps]
+        count, budget = len(decoding), self._prefill_chunk
+        batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
+        for sequence in decoding:
+            sequence.fed += 1
+            sequence.steps += 1
+        for sequence in self._prefilling:
+            if budget and not sequence.over:
                 length = min(budget, sequence.prompt_length - sequence.fed)
                 budget -= length
                 batch.sequences.append(sequence)
                 batch.starts.append(sequence.fed)
                 batch.lengths.append(length)
-        for sequence, length in zip(batch.sequences, batch.lengths):
-            sequence.fed += length
+                sequence.fed += length
+                if sequence.fed == sequence.prompt_length:
+                    batch.steps.append(0)
+                    sequence.steps = 1
+                    self._decoding.append(sequence)
+        self._prefilling = [s for s in self._prefilling if not s.over and not s.steps]
+        for sequence in batch.sequences:
             sequence.in_flight += 1
-            if sequence.fed >= sequence.prompt_length:
-                batch.steps.append(sequence.steps)
-                sequence.steps += 1
         return batch if batch.sequences else None
 
     def settle(self, batch: Batch, done: list[bool]) -> None:
