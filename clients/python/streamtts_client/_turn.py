@@ -26,10 +26,13 @@ class Turn:
         self.sample_rate = start.sample_rate or client.info.sample_rate
         self.encoding = start.encoding
         self.seed = start.seed
-        # These three grow as the turn is read, so they keep in step with the audio that the caller has.
+        # These lists grow as the turn is read, so they keep in step with the audio that the caller has.
         self.words: list[messages.Word] = []
         self.codes: list[list[int]] = []
         self.logprobs: list[list[float]] = []
+        self.forced: list[list[bool]] = []
+        self.segments: list[int] = []  # for each row of `codes`
+        self.segment_texts: dict[int, str] = {}
         self.done: messages.Done | None = None
 
         self._client = client
@@ -82,6 +85,9 @@ class Turn:
             elif isinstance(event, messages.Codes):
                 self.codes += event.codes
                 self.logprobs += event.logprobs
+                self.forced += event.forced
+                self.segments += [event.segment] * len(event.codes)
+                self.segment_texts[event.segment] = event.text
             yield event
         if self._error:
             raise self._error

@@ -98,6 +98,7 @@ class Ready(_FromServer):
     voices: list[str]
     features: list[str]
     limits: dict[str, Any]
+    word_times: str = "estimated"  # or "attention", if they are read from the model
 
 
 class Started(_FromServer):
@@ -110,7 +111,7 @@ class Started(_FromServer):
 
 
 class Word(Struct, frozen=True):
-    """One of the caller's own words, with estimated times in seconds of the turn's audio."""
+    """One of the caller's own words, with times in seconds of the turn's audio."""
 
     text: str
     start: float
@@ -123,11 +124,14 @@ class Words(_FromServer):
 
 
 class Codes(_FromServer):
-    """One row a step, as sampled. Sent only if the turn asked for `logprobs`."""
+    """Some steps of one segment, a row for each. Sent only if the turn asked for `logprobs`."""
 
     id: int
     codes: list[list[int]]
     logprobs: list[list[float]]
+    forced: list[list[bool]] = []  # the code was imposed, not sampled
+    segment: int = 0  # counts from 0 in each turn
+    text: str = ""  # the segment's whole text, as the model was given it
 
 
 class Flushed(_FromServer):
