@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from streamtts.contract.speech import Reference
+from streamtts.engine.probe import all_heads
+from streamtts.runtime import heads
 from tests.engine.harness import Driver, family_of
 
 TEXT = "the kettle is on."
@@ -80,6 +82,36 @@ def test_a_seed_gives_the_same_frames_in_any_company_and_another_seed_does_not(c
     driver.run()
     np.testing.assert_allclose(driver.frames(same), alone, rtol=0, atol=1e-3)
     assert not np.allclose(driver.frames(other), alone, atol=1e-2)
+
+
+def test_what_a_head_attends_to_depends_on_the_request_alone_and_watching_changes_nothing(case):
+    head = all_heads(case.family)[-1]
+    alone, busy = Driver(case.family, head=head, lookahead=False), Driver(case.family, head=head, prefill_chunk=20)
+    case.submit(busy, "no.", voice=1, max_frames=2, word_times=True)
+    for driver in (alone, busy):
+        case.assert_expected(case.speak(driver, word_times=True))
+    assert alone.attended[0] == busy.attended[1]
+    assert len(alone.attended[0]) >= len(case.expected)
+
+
+@pytest.mark.parametrize("voice", [None, 0])
+@pytest.mark.parametrize("description", ["", "a calm voice"])
+def test_a_prompt_says_where_its_text_lies(case, voice, description):
+    """A changed word changes the prompt first at the token that is said to reach that word."""
+    reference = None if voice is None else case.voices[voice]
+    prompt, other = (case.family.prompt(x, reference, description) for x in (TEXT, TEXT.replace("is", "at")))
+    token = next(at for at, (a, b) in enumerate(zip(prompt.ids, other.ids)) if a != b) - prompt.text_start
+    assert prompt.text_ends[token - 1] <= TEXT.index("is") <= prompt.text_ends[token]
+    assert 0 < prompt.text_ends[0] <= len("the ")
+    assert prompt.text_ends[-1] == len(TEXT)
+
+
+def test_the_search_for_a_head_runs_to_its_end(case, monkeypatch):
+    monkeypatch.setattr(heads, "LONGEST_S", 4 / case.family.frames_per_second)
+    monkeypatch.setattr(heads, "HOPELESS_SCORE", 0)
+    monkeypatch.setattr(heads, "GOOD_SCORE", 0)
+    with torch.inference_mode():
+        assert heads.search(case.family, torch.device("cpu")) in all_heads(case.family)
 
 
 @pytest.mark.parametrize("moment", ["before arrival", "waiting", "prefilling", "decoding"])
