@@ -5,7 +5,6 @@ decoding and prefilling alike, through the backbone. `_step` turns each row's la
 leaves the next input on the device, so the following step can be launched before the host has seen this one.
 """
 
-import operator
 import time
 from dataclasses import dataclass
 from itertools import cycle
@@ -113,12 +112,12 @@ class Runner:
     def launch(self, batch: Batch) -> Flight:
         launched_at_s, buffers = time.monotonic(), next(self._buffers)
         slots = np.array([sequence.slot for sequence in batch.sequences], np.intp)
-        self._launch_forward(batch, slots, buffers.tokens)
+        starts, lengths = np.array(batch.starts, np.intp), np.array(batch.lengths, np.intp)
+        self._launch_forward(batch, slots, starts, lengths, buffers.tokens)
         count, output, drawn = len(batch.steps), np.empty((0, OUTPUT_SCALARS), np.float32), None
         if count:
             rows, host_rows = buffers.rows.view(ROW_SCALARS + self.family.draws, bucket(count, self.row_buckets))
-            last_tokens = np.array(batch.lengths[:count], np.intp).cumsum() - 1
-            self._fill_rows(host_rows, slots[:count], np.array(batch.steps, np.intp), last_tokens)
+            self._fill_rows(host_rows, slots[:count], np.array(batch.steps, np.intp), lengths[:count].cumsum() - 1)
             packed, step = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
             if self._wants_logprobs[slots].any():
@@ -137,9 +136,10 @@ class Runner:
             attended[flight.batch.decoding :] = 0  # the step that ends a prefill is not probed
         return Result(valid, done, frames.reshape(-1, *self.family.frame_shape), flight.drawn, attended)
 
-    def _launch_forward(self, batch: Batch, slots: np.ndarray, buffer: HostBuffer) -> None:
-        decoding, count = batch.decoding, sum(batch.lengths)
-        context = max(map(operator.add, batch.starts, batch.lengths))
+    def _launch_forward(
+        self, batch: Batch, slots: np.ndarray, starts: np.ndarray, lengths: np.ndarray, buffer: HostBuffer
+    ) -> None:
+        decoding, count, context = batch.decoding, int(lengths.sum()), int((starts + lengths).max())
         graphed = (
             bool(self.token_buckets)
             and context <= max(self.backbone.graph_contexts, default=0)
@@ -149,7 +149,7 @@ class Runner:
         tokens, host_tokens = buffer.view(len(TokenFields._fields), size)
         fields = TokenFields(*host_tokens)
         fields.slot[:decoding] = fields.source[:decoding] = slots[:decoding]
-        fields.position[:decoding] = batch.starts[:decoding]
+        fields.position[:decoding] = starts[:decoding]
         at, chunks = decoding, []
         for sequence, start, length in zip(*(x[decoding:] for x in (batch.sequences, batch.starts, batch.lengths))):
             first, embedded = self._prompts[sequence.slot]
@@ -178,7 +178,7 @@ class Runner:
         count = len(slots)
         # Padding rows own scratch slots, so no index repeats in a scatter.
         slots = np.concatenate([slots, self._slots + np.arange(rows.shape[1] - count)])
-        rows[:ROW_SCALARS] = self._settings[:, slots]
+        rows[:ROW_SCALARS] = self._settings.take(slots, 1)
         fields = RowFields.of(rows)
         fields.step[:count], fields.token[:count] = steps, tokens
         fields.uniform[:] = uniform(self._random_keys[slots], fields.step, self.family.draws)
