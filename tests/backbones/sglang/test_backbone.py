@@ -181,6 +181,21 @@ def test_a_forward_pass_that_raises_fails_only_its_own_batch(case, monkeypatch):
     case.assert_native(driver, waiting)
 
 
+def test_running_out_of_memory_at_admission_holds_nothing(case, monkeypatch):
+    driver = sglang_driver(case.family)
+    driver.speak(TEXT, case.voices[0], **case.fields)
+
+    def fail_once(*args):
+        monkeypatch.undo()
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(driver.engine.runner.backbone.runner.req_to_token_pool, "write", fail_once)
+    failed, waiting = case.submit(driver), case.submit(driver)
+    finish(driver)
+    assert driver.endings[failed].outcome == "failed"
+    case.assert_native(driver, waiting)
+
+
 def test_random_admits_shares_and_releases_never_hand_out_a_place_twice_or_leak_one():
     family, chance, live, refused = family_of(), random.Random(0), {}, 0
     backbone = sglang.build(family.stacks, family.context, 6, 200)
@@ -215,11 +230,13 @@ async def test_nano_speaks_through_it_over_a_websocket():
     texts, clips = SENTENCES[:8], []
     with serving(backbone="sglang", device="cpu") as server:
         async with streamtts_client.connect(server.ws_url) as client:
+            assert client.info.word_times == "estimated"
             async with client.speak(" ".join(texts)) as interrupted:
                 await anext(aiter(interrupted))
             for seed, text in enumerate(texts):
                 async with client.speak(text, seed=seed) as turn:
                     clips.append(np.frombuffer(await turn.read(), "<i2"))
+                assert [word.text for word in turn.words] == text.split()
         await eventually(server.is_idle)
         assert server.pipeline.stats().prefix_hits >= len(texts)
         assert_nothing_leaked(server.pipeline.engine.runner.backbone)
