@@ -25,7 +25,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("name", ["nano", "higgs", "s2-pro", "voxcpm2"])
+@pytest.mark.parametrize("name", ["nano", "higgs", "s2-pro", "voxcpm2", "qwen3-tts"])
 def test_the_shipped_configs_load(name):
     assert name in load_config(ROOT / "configs" / f"{name}.yaml").model.lower()
 

@@ -88,7 +88,7 @@ class Codec(Protocol):
 
 class Family(ABC):
     hub_ids: ClassVar[tuple[str, ...]]
-    # The released model's config.json, for random weights.
+    # The released model's config.json, for random weights. A family of several overrides `released_config` instead.
     full_config: ClassVar[dict[str, Any]]
     tokenizer_files: ClassVar[tuple[str, ...]] = ("tokenizer.json",)
     # Files to download besides the config, the tokenizer's and the model's safetensors.
@@ -136,7 +136,6 @@ class Family(ABC):
 
     @classmethod
     def released_config(cls, hub_id: str) -> dict[str, Any]:
-        """For a family whose `hub_ids` are different models."""
         return cls.full_config
 
     @abstractmethod

@@ -18,7 +18,7 @@ import streamtts_client
 from streamtts.bench import wer
 from streamtts.bench.sentences import SENTENCES
 from tests.gpu.models import MODELS, needs_gpu
-from tests.serving import serving
+from tests.serving import eventually, serving
 
 
 @contextmanager
@@ -46,7 +46,7 @@ async def speak_at_once(server, texts, **options):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm"])
+@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm", "qwen3"])
 async def test_each_family_streams_at_full_size_through_graphs_with_no_host_sync(name):
     keys = {"random_weights": True, "random_frames": 20, "engine": {"max_batch": 8}, "warmups": ["cloning"]}
     with serving(model=MODELS[name], **keys) as server:
@@ -101,6 +101,27 @@ async def test_each_family_serves_sixteen_streams_and_clones_the_longest_clip_in
     print(f"{name}: PyTorch held at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
     assert [round(len(clip) / wer.RATE * pipeline.family.frames_per_second) for clip in clips] == [100] * 32
     assert torch.cuda.max_memory_reserved() < 24e9
+
+
+@needs_gpu
+@pytest.mark.parametrize("variant", ["CustomVoice", "Base"])
+async def test_the_small_qwen3_serves_eight_of_the_longest_segments_at_once_in_8_gb(variant):
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    # As many frames as such a segment reserves on real weights.
+    keys = {"random_weights": True, "random_frames": 630, "memory_gb": 8, "warmups": ["cloning"]}
+    try:
+        with serving(model=f"Qwen/Qwen3-TTS-12Hz-0.6B-{variant}", **keys) as server:
+            speaking = asyncio.create_task(speak_at_once(server, ["a few plain words " * 5] * 8))
+            await eventually(lambda: server.pipeline.stats().running == 8 or speaking.done())
+            assert not speaking.done()
+            clips = await speaking
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    print(f"{variant}: PyTorch held at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
+    assert [round(len(clip) / wer.RATE * 12.5) for clip in clips] == [630] * 8
+    assert torch.cuda.max_memory_reserved() < 6.5e9  # the rest is the driver's
 
 
 @needs_gpu

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from streamtts.accel.plain import rotate
+from streamtts.layers.conv import Conv, Downsample, Signal
 from streamtts.layers.transformer import rope_table
 from streamtts.layers.weights import Weights
 from streamtts.models.qwen3.codec import codebook
@@ -12,24 +13,32 @@ from streamtts.models.qwen3.config import BOOKS, Config
 
 
 class Encoder:
-    """A whole clip [time] to codes [frames, BOOKS]."""
+    """A padded clip [time] of at most `max_frames` frames, with `length` real samples, to codes [frames, BOOKS]."""
 
-    def __init__(self, weights: Weights, config: Config) -> None:
-        layers, channels, width = weights.under("encoder.layers."), config["num_filters"], config["hidden_size"]
-        self.first, self.blocks = CausalConv(layers.under("0."), channels, 1, 7), []
+    def __init__(self, weights: Weights, config: Config, max_frames: int) -> None:
+        ops, channels, width = weights.ops, config["num_filters"], config["hidden_size"]
+
+        def read(name: str, out: int, into: int, taps: int) -> tuple[Tensor, Tensor]:
+            conv = weights.under(f"encoder.layers.{name}.conv.")
+            return conv.take("weight", out, into, taps), conv.take("bias", out)
+
+        self.first, self.blocks = Conv(ops, *read("0", channels, 1, 7), causal=True), []
         for index, stride in zip((1, 4, 7, 10), reversed(config["upsampling_ratios"])):
-            narrow = CausalConv(layers.under(f"{index}.block.1."), channels // 2, channels, 3)
-            widen = CausalConv(layers.under(f"{index}.block.3."), channels, channels // 2, 1)
-            down = CausalConv(layers.under(f"{index + 2}."), 2 * channels, channels, 2 * stride, stride)
-            self.blocks.append((narrow, widen, down))
+            narrow = Conv(ops, *read(f"{index}.block.1", channels // 2, channels, 3), causal=True)
+            widen = Conv(ops, *read(f"{index}.block.3", channels, channels // 2, 1), causal=True)
+            weight, bias = read(f"{index + 2}", 2 * channels, channels, 2 * stride)
+            self.blocks.append(
+                (narrow, widen, Downsample(ops, weight, bias, stride=stride, padding=(stride, stride - 1)))
+            )
             channels *= 2
-        self.last = CausalConv(layers.under("14."), width, channels, 3)
+        self.last = Conv(ops, *read("14", width, channels, 3), causal=True)
 
-        self.config = config
-        self.layers = [
-            Layer(weights.under(f"encoder_transformer.layers.{i}."), config) for i in range(config["num_hidden_layers"])
-        ]
-        self.halve = weights.take("downsample.conv.weight", width, width, 4)
+        self.window, stack = config["sliding_window"], weights.under("encoder_transformer.layers.")
+        self.rope = rope_table(2 * max_frames, config["head_dim"], config["rope_theta"]).to(weights.device)
+        self.layers = [Layer(stack.under(f"{index}."), config) for index in range(config["num_hidden_layers"])]
+        self.halve = Downsample(
+            ops, weights.take("downsample.conv.weight", width, width, 4), None, stride=2, padding=(0, 0)
+        )
         self.quantizers = [
             Quantizer(
                 weights.under(f"quantizer.{name}_residual_vector_quantizer."), books, width, config["codebook_dim"]
@@ -37,29 +46,19 @@ class Encoder:
             for name, books in (("semantic", 1), ("acoustic", BOOKS - 1))
         ]
 
-    def __call__(self, samples: Tensor) -> Tensor:
-        x = self.first(samples[None])
+    def __call__(self, samples: Tensor, length: Tensor) -> Tensor:
+        signal = self.first(Signal(samples[None, :, None], length=length))
         for narrow, widen, down in self.blocks:
-            x += widen(F.elu(narrow(F.elu(x))))
-            x = down(F.elu_(x))
-        x = self.last(F.elu(x)).T
-        rope = rope_table(len(x), self.config["head_dim"], self.config["rope_theta"]).to(x.device)
-        visible = x.new_ones(len(x), len(x), dtype=torch.bool).tril().triu(1 - self.config["sliding_window"])
+            signal = down(_elu(widen(_elu(narrow(_elu(signal))), skip=signal)))
+        x = self.last(_elu(signal)).values[0]
+        visible = x.new_ones(len(x), len(x), dtype=torch.bool).tril().triu(1 - self.window)
         for layer in self.layers:
-            x = layer(x, rope, visible)
-        latents = F.conv1d(F.pad(x.T, (2, len(x) % 2), "replicate"), self.halve, stride=2).T
+            x = layer(x, self.rope[: len(x)], visible)
+        # The last convolution pads with copies of the clip's first and last columns.
+        assert signal.length is not None
+        columns = torch.arange(-2, len(x), device=x.device).clamp_min(0).minimum(signal.length - 1)
+        latents = self.halve(Signal(x[None, columns])).values[0]
         return torch.stack([code for quantizer in self.quantizers for code in quantizer(latents)], 1)
-
-
-class CausalConv:
-    """Of x [channels, time]. Zeros fill out the last stride."""
-
-    def __init__(self, weights: Weights, out: int, into: int, taps: int, stride: int = 1) -> None:
-        self.weight, self.bias = weights.take("conv.weight", out, into, taps), weights.take("conv.bias", out)
-        self.stride, self.history = stride, taps - stride
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return F.conv1d(F.pad(x, (self.history, -x.shape[1] % self.stride)), self.weight, self.bias, self.stride)
 
 
 class Layer:
@@ -94,12 +93,17 @@ class Quantizer:
     def __init__(self, weights: Weights, books: int, width: int, entry_width: int) -> None:
         self.narrow = weights.take("input_proj.weight", entry_width, width, 1)[..., 0]
         self.books = [codebook(weights.under(f"layers.{i}.codebook."), "embed_sum", entry_width) for i in range(books)]
+        self.half_squares = [entries.square().sum(1) / 2 for entries in self.books]
         # The file has more codebooks than the model uses.
         weights.skip(r"output_proj\.weight|layers\.\d+\.codebook\.(embed_sum|cluster_usage|initialized)")
 
     def __call__(self, latents: Tensor) -> list[Tensor]:
         residual, codes = F.linear(latents, self.narrow), []
-        for entries in self.books:
-            codes.append(torch.cdist(residual, entries).argmin(1))
+        for entries, half_squares in zip(self.books, self.half_squares):
+            codes.append(torch.addmm(half_squares, residual, entries.T, alpha=-1).argmin(1))
             residual = residual - entries[codes[-1]]
         return codes
+
+
+def _elu(x: Signal) -> Signal:
+    return x.holding(F.elu(x.values))

@@ -1,5 +1,6 @@
 """A Qwen3 decoder, the talker, draws each frame's first code; within the same step, the predictor draws the rest."""
 
+import math
 from typing import Any
 
 import torch
@@ -80,9 +81,10 @@ class Qwen3(Family):
         features, self.encoder = {"logprobs"}, None
         if checkpoint.config["tts_model_type"] == "base":
             features.add("reference")
-            self.encoder = Encoder(codec.under("encoder.", torch.float32), codec_config["encoder_config"])
-            speaker = SpeakerEncoder(checkpoint.weights().under("speaker_encoder.", torch.float32), width)
-            self.speaker_encoder = lambda samples, run=as_is: speaker(samples.to(self.device)).cpu()
+            self.encoder = Encoder(
+                codec.under("encoder.", torch.float32), codec_config["encoder_config"], 2 * self.context
+            )
+            self.speaker_encoder = SpeakerEncoder(checkpoint.weights().under("speaker_encoder.", torch.float32), width)
         else:
             codec.skip(r"encoder\..*")
             if checkpoint.config["tts_model_size"] != "0b6":  # the makers give the small model no instructions
@@ -123,4 +125,7 @@ class Qwen3(Family):
     def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
         if self.encoder is None:
             raise SpeechError("unsupported", "of the Qwen3-TTS models, only the Base ones can clone a voice")
-        return self.encoder(samples.to(self.device)).cpu()
+        if (frames := math.ceil(len(samples) / self.codec.samples_per_frame)) > self.context:
+            seconds = self.context / self.frames_per_second
+            raise SpeechError("bad_reference", f"the clip is longer than the model's context of {seconds:.0f} s")
+        return run(self.encoder, samples, self.codec.samples_per_frame)[:frames]

@@ -1,10 +1,17 @@
-"""The speaker encoder: log-mel frames, through an ECAPA-TDNN, to one vector of the talker's width."""
+"""The speaker encoder: log-mel frames, through an ECAPA-TDNN, to one vector of the talker's width.
+
+Signals are [time, channels]. They are padded, and a `length` says how much of one is real.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.accel.clips import RunClip, as_is
 from streamtts.layers.weights import Weights
 
 SAMPLE_RATE, WINDOW, HOP, MELS = 24000, 1024, 256, 128
@@ -12,28 +19,32 @@ DILATIONS, GROUPS = (2, 3, 4), 8
 
 
 class SpeakerEncoder:
-    """A whole clip [time] to a vector [width]. Signals are [channels, time]."""
-
     def __init__(self, weights: Weights, width: int) -> None:
-        self.window, self.filters = torch.hann_window(WINDOW).to(weights.device), mel_filters().to(weights.device)
+        # The windowed Fourier transform as a matrix, since cuFFT would make a plan for each length of clip.
+        fourier = torch.view_as_real(torch.fft.rfft(torch.hann_window(WINDOW, dtype=torch.float64).diag()))
+        self.fourier, self.filters = fourier.flatten(1).float().to(weights.device), mel_filters().to(weights.device)
         (channels,), (narrow,) = weights.shape("blocks.0.conv.bias", 512), weights.shape("asp.tdnn.conv.bias", 128)
         joined = len(DILATIONS) * channels
-        self.first = CentredConv(weights.under("blocks.0.conv."), channels, MELS, 5)
+        self.first = CentredConv(weights.under("blocks.0.conv."), channels, MELS, 5, 1)
         self.blocks = [Block(weights.under(f"blocks.{i}."), channels, d) for i, d in enumerate(DILATIONS, 1)]
-        self.join = CentredConv(weights.under("mfa.conv."), joined, joined)
-        self.attention_in = CentredConv(weights.under("asp.tdnn.conv."), narrow, 3 * joined)
-        self.attention_out = CentredConv(weights.under("asp.conv."), joined, narrow)
-        self.last = CentredConv(weights.under("fc."), width, 2 * joined)
+        self.join = _pointwise(weights.under("mfa.conv."), joined, joined)
+        self.attention_in = _pointwise(weights.under("asp.tdnn.conv."), narrow, 3 * joined)
+        self.attention_out = _pointwise(weights.under("asp.conv."), joined, narrow)
+        self.last = _pointwise(weights.under("fc."), width, 2 * joined)
 
-    def __call__(self, samples: Tensor) -> Tensor:
-        padded = F.pad(samples[None], ((WINDOW - HOP) // 2,) * 2, "reflect")[0]
-        spectrum = torch.stft(padded, WINDOW, HOP, window=self.window, center=False, return_complex=True)
-        magnitudes = (spectrum.real.square() + spectrum.imag.square() + 1e-9).sqrt()
-        x = self.first((self.filters @ magnitudes).clamp_min(1e-5).log()).relu()
-        x = self.join(torch.cat([x := block(x) for block in self.blocks])).relu()
-        overall = _moments(x, 1 / x.shape[1]).expand(-1, x.shape[1])
-        attention = self.attention_out(self.attention_in(torch.cat([x, overall])).relu().tanh()).softmax(1)
-        return self.last(_moments(x, attention))[:, 0]
+    def __call__(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
+        return run(self.of_padded, samples, HOP)
+
+    def of_padded(self, samples: Tensor, length: Tensor) -> Tensor:
+        times, frames = torch.arange(len(samples) // HOP, device=samples.device)[:, None], length // HOP
+        places = times * HOP + torch.arange(WINDOW, device=samples.device) - (WINDOW - HOP) // 2
+        power = (_reflected(samples, places, length) @ self.fourier).square().unflatten(1, (-1, 2)).sum(2)
+        x = self.first(F.linear((power + 1e-9).sqrt(), self.filters).clamp_min(1e-5).log(), frames).relu()
+        evenly = (times < frames) / frames
+        x = self.join(torch.cat([x := block(x, frames, evenly) for block in self.blocks], 1)).relu()
+        context = torch.cat([x, _moments(x, evenly).expand(len(x), -1)], 1)
+        scores = self.attention_out(self.attention_in(context).relu().tanh())
+        return self.last(_moments(x, scores.masked_fill(times >= frames, -torch.inf).softmax(0)))
 
 
 class Block:
@@ -41,31 +52,32 @@ class Block:
 
     def __init__(self, weights: Weights, channels: int, dilation: int) -> None:
         group, (narrow,) = channels // GROUPS, weights.shape("se_block.conv1.bias", 128)
-        self.first, self.last = (CentredConv(weights.under(f"tdnn{i}.conv."), channels, channels) for i in (1, 2))
+        self.first, self.last = (_pointwise(weights.under(f"tdnn{i}.conv."), channels, channels) for i in (1, 2))
         self.convs = [
             CentredConv(weights.under(f"res2net_block.blocks.{i}.conv."), group, group, 3, dilation)
             for i in range(GROUPS - 1)
         ]
-        self.gate_in = CentredConv(weights.under("se_block.conv1."), narrow, channels)
-        self.gate_out = CentredConv(weights.under("se_block.conv2."), channels, narrow)
+        self.gate_in = _pointwise(weights.under("se_block.conv1."), narrow, channels)
+        self.gate_out = _pointwise(weights.under("se_block.conv2."), channels, narrow)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        groups = list(self.first(x).relu().chunk(GROUPS))
+    def __call__(self, x: Tensor, length: Tensor, evenly: Tensor) -> Tensor:
+        """`evenly` [time, 1] weighs the real columns, for their mean."""
+        groups = list(self.first(x).relu().chunk(GROUPS, 1))
         for i, conv in enumerate(self.convs, 1):
-            groups[i] = conv(groups[i] if i == 1 else groups[i] + groups[i - 1]).relu()
-        y = self.last(torch.cat(groups)).relu()
-        return x + y * self.gate_out(self.gate_in(y.mean(1, keepdim=True)).relu()).sigmoid()
+            groups[i] = conv(groups[i] if i == 1 else groups[i] + groups[i - 1], length).relu()
+        y = self.last(torch.cat(groups, 1)).relu()
+        return x + y * self.gate_out(self.gate_in((y * evenly).sum(0)).relu()).sigmoid()
 
 
 class CentredConv:
-    """Pads by reflection."""
+    def __init__(self, weights: Weights, out: int, into: int, taps: int, dilation: int) -> None:
+        self.weight = weights.take("weight", out, into, taps).transpose(1, 2).flatten(1)
+        self.bias = weights.take("bias", out)
+        self.offsets = (torch.arange(taps, device=weights.device) - taps // 2) * dilation
 
-    def __init__(self, weights: Weights, out: int, into: int, taps: int = 1, dilation: int = 1) -> None:
-        self.weight, self.bias = weights.take("weight", out, into, taps), weights.take("bias", out)
-        self.dilation, self.side = dilation, taps // 2 * dilation
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return F.conv1d(F.pad(x, (self.side, self.side), "reflect"), self.weight, self.bias, dilation=self.dilation)
+    def __call__(self, x: Tensor, length: Tensor) -> Tensor:
+        places = torch.arange(len(x), device=x.device)[:, None] + self.offsets
+        return F.linear(_reflected(x, places, length).flatten(1), self.weight, self.bias)
 
 
 def mel_filters() -> Tensor:
@@ -81,7 +93,16 @@ def mel_filters() -> Tensor:
     return torch.tensor(np.array(triangles), dtype=torch.float32)
 
 
-def _moments(x: Tensor, shares: Tensor | float) -> Tensor:
-    """The weighted mean of each channel over time, and under those, its deviation."""
-    mean = (shares * x).sum(1, keepdim=True)
-    return torch.cat([mean, (shares * (x - mean).square()).sum(1, keepdim=True).clamp_min(1e-12).sqrt()])
+def _pointwise(weights: Weights, out: int, into: int) -> Callable[[Tensor], Tensor]:
+    return partial(F.linear, weight=weights.take("weight", out, into, 1)[..., 0], bias=weights.take("bias", out))
+
+
+def _reflected(x: Tensor, places: Tensor, length: Tensor) -> Tensor:
+    """x[places], as if the real part were padded by reflection at both ends."""
+    return x[places.abs().minimum(2 * (length - 1) - places).clamp_min(0)]
+
+
+def _moments(x: Tensor, shares: Tensor) -> Tensor:
+    """The weighted mean of each channel over time, and after those, its deviation."""
+    mean = (shares * x).sum(0)
+    return torch.cat([mean, (shares * (x - mean).square()).sum(0).clamp_min(1e-12).sqrt()])

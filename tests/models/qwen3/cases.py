@@ -18,7 +18,7 @@ class Turn(NamedTuple):
     description: str = ""
     # Ours, then the makers'.
     language: tuple[str | None, str] = (None, "Auto")
-    # A Base model is given `clip()`.
+    # A Base model is given `voice_clip()`.
     transcript: str = ""
 
 
@@ -36,10 +36,14 @@ TURNS = {
 SAMPLED, SAMPLED_STEPS = "preset", 8
 
 
-def clip(length=31_000):
-    """Not a whole number of strides at any layer. The default is within the encoder's window."""
+def clip(length):
     random = np.random.RandomState(length)
     return (random.uniform(-1, 1, length) * random.uniform(0, 1, length // 500 + 1).repeat(500)[:length]).astype("f4")
+
+
+def voice_clip():
+    """Within the encoder's window. It has no offset and ends in a pause, so that a server leaves it as it is."""
+    return np.concatenate([clip(14_000), -clip(14_000), np.zeros(3_000, "f4")])
 
 
 # The shortest allowed, an odd number of the transformer's positions, a whole number of frames, and past the window.

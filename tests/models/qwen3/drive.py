@@ -4,20 +4,21 @@ from unittest.mock import patch
 
 import torch
 
+from streamtts.accel.clips import as_is
 from streamtts.contract.speech import Reference
 from streamtts.engine.messages import Request
 from tests.engine.harness import Driver
 from tests.models.qwen3 import cases
 
 
-def clone(family, samples, transcript=""):
+def clone(family, samples, transcript="", run=as_is):
     with torch.inference_mode():
         samples = torch.from_numpy(samples)
-        return Reference(transcript, family.encode(samples).numpy(), family.speaker_encoder(samples).numpy())
+        return Reference(transcript, family.encode(samples, run).numpy(), family.speaker_encoder(samples, run).numpy())
 
 
 def prompt_for(family, turn):
-    voice = clone(family, cases.clip(), turn.transcript) if family.encoder else family.voices.get(turn.preset)
+    voice = clone(family, cases.voice_clip(), turn.transcript) if family.encoder else family.voices.get(turn.preset)
     return family.prompt(turn.text, voice, turn.description, turn.language[0])
 
 

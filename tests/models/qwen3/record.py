@@ -41,7 +41,11 @@ def speak(tts, turn, **settings):
         return tts.generate_custom_voice(turn.text, turn.preset, instruct=turn.description, **settings)
     if turn.description:
         return tts.generate_voice_design(turn.text, turn.description, **settings)
-    voice = {"ref_audio": (cases.clip(), 24000), "ref_text": turn.transcript, "x_vector_only_mode": not turn.transcript}
+    voice = {
+        "ref_audio": (cases.voice_clip(), 24000),
+        "ref_text": turn.transcript,
+        "x_vector_only_mode": not turn.transcript,
+    }
     return tts.generate_voice_clone(turn.text, **voice, **settings)
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from streamtts.accel.clips import ClipRunner, as_is
 from streamtts.accel.graphs import GraphRunner
 from streamtts.vocoder.decoder import Feed, StreamDecoder
 from tests.models.qwen3 import cases, drive
@@ -19,8 +20,10 @@ def test_the_decoder_equals_the_makers(qwen, recorded):
 
 
 @pytest.mark.parametrize("length", cases.CLIP_LENGTHS)
-def test_both_encoders_equal_the_makers(qwen, recorded, length):
-    voice = drive.clone(qwen("1.7B-Base"), cases.clip(length))
+@pytest.mark.parametrize("padded", [False, True])
+def test_both_encoders_equal_the_makers(qwen, recorded, length, padded):
+    run = ClipRunner(GraphRunner(torch.device("cpu"), 0), 24000).run if padded else as_is
+    voice = drive.clone(qwen("1.7B-Base"), cases.clip(length), run=run)
     assert voice.frames.tolist() == recorded[f"codec.codes{length}"].tolist()
     assert_close(voice.vector, recorded[f"codec.vector{length}"], atol=2e-5, rtol=0)
 
