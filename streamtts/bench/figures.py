@@ -7,6 +7,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
+# A shorter gap is hard to hear, and the smallest buffer covers it.
+LONG_GAP_S = 0.02
+
 
 class Outcome(Struct):
     """One request. Times are seconds from the start of the run."""
@@ -23,6 +26,8 @@ class Outcome(Struct):
     error: str | None = None
     sample_rate: int = 0
     audio: bytes = b""
+    # Of a reply that is a file: when each piece came, and its size in bytes.
+    arrivals: list[tuple[float, int]] = []
 
     def hear(self, now_s: float, duration_s: float) -> None:
         if self.first_audio_s is None:
@@ -36,6 +41,7 @@ class Outcome(Struct):
 class Figures(Struct, kw_only=True):
     """One run. None where there was nothing to measure."""
 
+    workload: str | None = None
     clients: int
     rate: float | None
     paced: bool
@@ -51,18 +57,30 @@ class Figures(Struct, kw_only=True):
     rtf: float | None
     gaps: int
     streams_with_gaps: int
+    streams_with_long_gaps: int
     longest_gap_ms: float
     peak_streams: int
     worker_cpu: float
     word_error: float | None = None
 
 
-def summarise(outcomes: Sequence[Outcome], clients: int, rate: float | None, paced: bool, worker_cpu: float) -> Figures:
+def summarise(
+    outcomes: Sequence[Outcome],
+    clients: int,
+    rate: float | None,
+    paced: bool,
+    worker_cpu: float,
+    steady_s: tuple[float, float] | None = None,
+) -> Figures:
+    """With `steady_s`, first audio and xRT are those of that stretch of the run."""
     spoken = [outcome for outcome in outcomes if outcome.error is None]
-    waits_ms = [1000 * (each.first_audio_s - each.sent_s) for each in outcomes if each.first_audio_s is not None]
+    timed = ([each for each in spoken if each.sent_s >= steady_s[0]] or spoken) if steady_s else outcomes
+    waits_ms = [1000 * (each.first_audio_s - each.sent_s) for each in timed if each.first_audio_s is not None]
     gaps_s = [gap_s for outcome in outcomes for gap_s in outcome.gaps_s]
     wall_s = max(outcome.ended_s for outcome in outcomes) - min(outcome.sent_s for outcome in outcomes)
     audio_s = sum(outcome.audio_s for outcome in spoken)
+    if steady_s:
+        wall_s, audio_s = steady_s[1] - steady_s[0], sum(_audio_within_s(outcome, *steady_s) for outcome in spoken)
     return Figures(
         clients=clients,
         rate=rate,
@@ -79,6 +97,7 @@ def summarise(outcomes: Sequence[Outcome], clients: int, rate: float | None, pac
         rtf=statistics.fmean((each.ended_s - each.sent_s) / each.audio_s for each in spoken) if spoken else None,
         gaps=len(gaps_s),
         streams_with_gaps=sum(bool(outcome.gaps_s) for outcome in outcomes),
+        streams_with_long_gaps=sum(max(outcome.gaps_s, default=0) > LONG_GAP_S for outcome in outcomes),
         longest_gap_ms=1000 * max(gaps_s, default=0.0),
         peak_streams=_peak_streams(outcomes, paced),
         worker_cpu=worker_cpu,
@@ -88,6 +107,12 @@ def summarise(outcomes: Sequence[Outcome], clients: int, rate: float | None, pac
 def percentile(values: list[float], percent: int) -> float | None:
     """By nearest rank, so it is always a value that occurred."""
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1] if values else None
+
+
+def _audio_within_s(outcome: Outcome, from_s: float, to_s: float) -> float:
+    """Spreads a request's audio evenly over the time that it took."""
+    overlap_s = max(0, min(outcome.ended_s, to_s) - max(outcome.sent_s, from_s))
+    return outcome.audio_s * overlap_s / (outcome.ended_s - outcome.sent_s)
 
 
 def _peak_streams(outcomes: Sequence[Outcome], paced: bool) -> int:
@@ -118,6 +143,8 @@ COLUMNS = (
     ("in streams", "streams_with_gaps", "d"),
     ("longest ms", "longest_gap_ms", ".0f"),
     ("WER", "word_error", ".1%"),
+    ("over 20 ms", "streams_with_long_gaps", "d"),
+    ("workload", "workload", "s"),
 )
 
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from streamtts.bench.figures import Figures, Outcome, summarise
 from streamtts.bench.prompts import Prompt
-from streamtts.bench.worker import Request, Share, Target
+from streamtts.bench.worker import Request, Share
+from streamtts.bench.workloads import Target, Workload, noisy_tone
 
 # Not multiprocessing.Process, which would import the caller's main module, and whatever that imports, once more.
 WORKER = [sys.executable, "-P", "-c", "from streamtts.bench.worker import main; main()"]
@@ -37,7 +38,28 @@ def plan(
     return shares
 
 
-def measure(shares: Sequence[Share], rate: float | None) -> tuple[Figures, list[Outcome]]:
+def plan_timed(
+    target: Target, prompts: Sequence[Prompt], clients: int, workers: int, workload: Workload
+) -> list[Share]:
+    """A closed loop that lasts as long as the workload says. Request n speaks prompt n, counting round."""
+    chance, workers = random.Random(target.seed), min(workers, clients)
+    lap, tone = workers * len(prompts), noisy_tone() if target.clones else b""
+    return [
+        Share(
+            target,
+            [chance.uniform(0, workload.spread_s) for _ in range(worker, clients, workers)],
+            [Request(index, prompts[index % len(prompts)], None) for index in range(worker, lap, workers)],
+            workload.end_s,
+            lap,
+            tone,
+        )
+        for worker in range(workers)
+    ]
+
+
+def measure(
+    shares: Sequence[Share], rate: float | None, steady_s: tuple[float, float] | None = None
+) -> tuple[Figures, list[Outcome]]:
     """The clock starts once every worker is up and every socket is open."""
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes, processes = [], []
@@ -63,7 +85,7 @@ def measure(shares: Sequence[Share], rate: float | None) -> tuple[Figures, list[
     outcomes = sorted((outcome for some, _ in reports for outcome in some), key=lambda outcome: outcome.index)
     worker_cpu = max(cpu_s for _, cpu_s in reports) / max(outcome.ended_s for outcome in outcomes)
     clients = sum(len(share.starts_s) for share in shares)
-    return summarise(outcomes, clients, rate, shares[0].target.paced, worker_cpu), outcomes
+    return summarise(outcomes, clients, rate, shares[0].target.paced, worker_cpu, steady_s), outcomes
 
 
 def _receive(pipe: Connection) -> Any:

@@ -12,6 +12,7 @@ class Prompt(Struct, frozen=True):
     text: str
     clip: str | None = None  # the path of a reference to clone
     clip_text: str = ""
+    first_line_words: int = 0
 
 
 def read_prompts(path: Path) -> list[Prompt]:
@@ -38,4 +39,9 @@ def _seed_tts_prompt(path: Path, number: int, line: str) -> Prompt:
 def take(prompts: Sequence[Prompt], count: int, lines: int) -> list[Prompt]:
     """`count` prompts of `lines` lines each, in order and starting over as needed, each in its first line's voice."""
     groups = [[prompts[(n * lines + line) % len(prompts)] for line in range(lines)] for n in range(count)]
-    return [structs.replace(group[0], text=" ".join(prompt.text for prompt in group)) for group in groups]
+    return [
+        structs.replace(
+            group[0], text=" ".join(prompt.text for prompt in group), first_line_words=len(group[0].text.split())
+        )
+        for group in groups
+    ]

@@ -1,6 +1,7 @@
 """Word error rate, by Whisper. Needs the `bench` extra."""
 
 import functools
+import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,11 @@ WINDOW_S = 30
 # Whisper tends to drop the last words of a full window.
 PACKED_S = 26
 PAUSE = np.zeros(RATE // 2, np.float32)
+
+
+def require(user: str) -> None:
+    if not (importlib.util.find_spec("jiwer") and importlib.util.find_spec("transformers")):
+        raise ValueError(f"{user} needs Whisper, which the bench extra brings: pip install '.[bench]' in a clone")
 
 
 def transcribe(clips: Sequence[np.ndarray], sample_rate: int) -> list[str]:

@@ -3,35 +3,31 @@
 import asyncio
 import contextlib
 import gc
+import itertools
+import random
+import resource
 import signal
 import sys
 import time
-from collections import deque
+from collections.abc import AsyncIterator, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import uvloop
 from msgspec import Struct
 
-import streamtts_client
 from streamtts.bench.figures import Outcome
+from streamtts.bench.playback import SAMPLE_BYTES, decode, replay
 from streamtts.bench.prompts import Prompt
-from streamtts_client import Client, Reference, TTSError
-from streamtts_client.messages import SAMPLE_BYTES
+from streamtts.bench.protocols import Client, Speech, open_client
+from streamtts.bench.sentences import SENTENCES
+from streamtts.bench.workloads import Target, cut_clip
+from streamtts_client import Reference, TTSError
 
 # Without a pause, one refused client would use up the requests meant for the others.
 RETRY_S = 1.0
-
-
-class Target(Struct, frozen=True, kw_only=True):
-    """The server, and what every request asks of it."""
-
-    url: str
-    voice: str = "default"
-    seed: int = 0
-    paced: bool = False
-    timeout_s: float = 120.0
-    keep_audio: bool = False
+WORD_S = 0.02
+CLONED_CLIP_S = (3, 7)
 
 
 class Request(Struct, frozen=True):
@@ -46,11 +42,18 @@ class Share(Struct, frozen=True):
     target: Target
     starts_s: list[float]
     requests: list[Request]
+    # A timed run goes through its requests again and again until then, with `lap` added to each index every time.
+    end_s: float | None = None
+    lap: int = 0
+    # What new clips are cut from.
+    tone: bytes = b""
 
 
 def main() -> None:
     """Receives a share, connects, says so, receives the start time, and answers with its outcomes and CPU time."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
+    with contextlib.suppress(ValueError):  # macOS calls its hard limit infinite, and refuses that
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     pipe = Connection(int(sys.argv[1]))
     try:
         uvloop.run(_work(pipe))
@@ -61,7 +64,7 @@ def main() -> None:
 async def _work(pipe: Connection) -> None:
     share: Share = pipe.recv()
     async with contextlib.AsyncExitStack() as stack:
-        clients = [await stack.enter_async_context(streamtts_client.connect(share.target.url)) for _ in share.starts_s]
+        clients = [await open_client(share.target, stack) for _ in share.starts_s]
         worker = _Worker(share)
         gc.freeze()  # A full collection in the timed window would show up as the server's latency.
         pipe.send(None)
@@ -69,30 +72,45 @@ async def _work(pipe: Connection) -> None:
         cpu_s = time.process_time()
         outcomes = await worker.run(clients, zero_s)
         cpu_s = time.process_time() - cpu_s
-    pipe.send((outcomes, cpu_s))
+        for outcome in outcomes:
+            if outcome.audio and share.target.format not in SAMPLE_BYTES:
+                replay(outcome)
+            if not (outcome.error or outcome.audio_s):
+                outcome.error = "no_audio"
+            outcome.audio = decode(outcome, share.target.format) if share.target.keep_audio else b""
+        pipe.send((outcomes, cpu_s))
 
 
 class _Worker:
     def __init__(self, share: Share) -> None:
         self._share = share
         self._target = share.target
-        self._waiting = deque(share.requests)
         self._clips = {clip: Path(clip).read_bytes() for clip in {each.prompt.clip for each in share.requests} if clip}
+        self._waiting = iter(share.requests) if share.end_s is None else self._laps(share.end_s)
+        self._chance = random.Random(share.target.seed + share.requests[0].index)
         self._outcomes: list[Outcome] = []
         self._zero_s = 0.0
 
     async def run(self, clients: list[Client], zero_s: float) -> list[Outcome]:
         self._zero_s = zero_s
         async with asyncio.TaskGroup() as tasks:
-            while self._waiting and (due_s := self._waiting[0].due_s) is not None:
-                await self._until(due_s)
-                tasks.create_task(self._speak(clients[len(self._waiting) % len(clients)], self._waiting.popleft()))
-            if self._waiting:
+            if self._share.requests[0].due_s is None:
                 for client, start_s in zip(clients, self._share.starts_s):
-                    tasks.create_task(self._loop(client, start_s, self._waiting.popleft()))
-        now_s = self._now_s()
+                    tasks.create_task(self._loop(client, start_s, next(self._waiting)))
+            else:
+                for client, request in zip(itertools.cycle(clients), self._waiting):
+                    await self._until(request.due_s or 0)
+                    tasks.create_task(self._speak(client, request))
         # Requests are left over only if every socket was lost.
-        return self._outcomes + [Outcome(each.index, now_s, now_s, error="connection") for each in self._waiting]
+        now_s, left = self._now_s(), self._waiting if self._share.end_s is None else ()
+        return self._outcomes + [Outcome(each.index, now_s, now_s, error="connection") for each in left]
+
+    def _laps(self, end_s: float) -> Iterator[Request]:
+        for offset in itertools.count(0, self._share.lap):
+            for request in self._share.requests:
+                if self._now_s() >= end_s:
+                    return
+                yield Request(request.index + offset, request.prompt, None)
 
     def _now_s(self) -> float:
         return time.monotonic() - self._zero_s
@@ -101,46 +119,42 @@ class _Worker:
         while (left_s := due_s - self._now_s()) > 0:  # uvloop's timers may fire up to a millisecond early
             await asyncio.sleep(max(left_s, 0.001))
 
-    async def _loop(self, client: Client, start_s: float, request: Request) -> None:
+    async def _loop(self, client: Client, start_s: float, request: Request | None) -> None:
         await self._until(start_s)
-        while True:
+        while request:
             outcome = await self._speak(client, request)
             if outcome.error == "connection":
                 return
-            if outcome.error and self._waiting:
-                await asyncio.sleep(RETRY_S)
-            elif self._target.paced and self._waiting:
-                await self._until(outcome.dry_s)
-            if not self._waiting:
-                return
-            request = self._waiting.popleft()
+            free_s = outcome.ended_s + RETRY_S if outcome.error else outcome.dry_s if self._target.paced else 0
+            if self._share.end_s is not None:
+                await self._until(min(free_s, self._share.end_s))
+            elif len(self._outcomes) < len(self._share.requests):
+                await self._until(free_s)
+            request = next(self._waiting, None)
 
     async def _speak(self, client: Client, request: Request) -> Outcome:
         target, prompt = self._target, request.prompt
+        reference = self._reference(prompt)
         # Timed from when it was due, so a late sender cannot hide a wait.
         outcome = Outcome(request.index, self._now_s() if request.due_s is None else request.due_s)
         self._outcomes.append(outcome)
-        chunks = []
+        speech = Speech(
+            self._words(prompt, outcome) if target.live else prompt.text,
+            "default" if reference else target.voices[request.index % len(target.voices)],
+            target.seed + request.index,
+            reference,
+        )
+        width, chunks = SAMPLE_BYTES.get(target.format), []
         try:
-            async with (
-                asyncio.timeout(target.timeout_s) as silence,
-                client.speak(
-                    prompt.text,
-                    voice="default" if prompt.clip else target.voice,
-                    seed=target.seed + request.index,
-                    paced=target.paced,
-                    reference=Reference(self._clips[prompt.clip], prompt.clip_text) if prompt.clip else None,
-                ) as turn,
-            ):
-                async for audio in turn:
-                    outcome.hear(self._now_s(), len(audio) / SAMPLE_BYTES[turn.encoding] / turn.sample_rate)
+            async with asyncio.timeout(target.timeout_s) as silence:
+                async for audio in client.speak(speech, outcome):
+                    if width:
+                        outcome.hear(self._now_s(), len(audio) / width / outcome.sample_rate)
+                    else:
+                        outcome.arrivals.append((self._now_s(), len(audio)))
                     silence.reschedule(asyncio.get_running_loop().time() + target.timeout_s)
-                    if target.keep_audio:
+                    if target.keep_audio or not width:
                         chunks.append(audio)
-                outcome.sample_rate = turn.sample_rate
-                outcome.capped = turn.done is not None and turn.done.reason == "length"
-                if not outcome.audio_s:
-                    outcome.error = "no_audio"
         except TTSError as error:
             outcome.error = error.code
         except TimeoutError:
@@ -148,3 +162,17 @@ class _Worker:
         outcome.ended_s = self._now_s()
         outcome.audio = b"".join(chunks)
         return outcome
+
+    def _reference(self, prompt: Prompt) -> Reference | None:
+        if self._target.clones:
+            clip = cut_clip(self._share.tone, self._chance.uniform(*CLONED_CLIP_S))
+            return Reference(clip, self._chance.choice(SENTENCES))
+        return Reference(self._clips[prompt.clip], prompt.clip_text) if prompt.clip else None
+
+    async def _words(self, prompt: Prompt, outcome: Outcome) -> AsyncIterator[str]:
+        """The wait for audio starts with the word after the first line, which shows that line to be whole."""
+        for index, word in enumerate(prompt.text.split()):
+            if index == prompt.first_line_words and outcome.first_audio_s is None:
+                outcome.sent_s = self._now_s()
+            yield " " + word
+            await asyncio.sleep(WORD_S)

@@ -1,12 +1,13 @@
 """`streamtts bench`: load a server and report what its clients saw. `streamtts bench step` times the engine alone."""
 
 import argparse
-import importlib.util
+import contextlib
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,20 +15,29 @@ from streamtts.bench import load
 from streamtts.bench.figures import Figures, Outcome, table_heading, table_row
 from streamtts.bench.prompts import Prompt, read_prompts, take
 from streamtts.bench.sentences import SENTENCES
-from streamtts.bench.worker import Target
+from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
 from streamtts.cli.flags import add_config_flags, config_from
 
 BUSY_WORKER_CPU = 0.7
+Run = tuple[list[Prompt], Figures, list[Outcome]]
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
     parser = subparsers.add_parser(
         "bench",
         help="measure a running server",
-        description="Loads a running server over websockets. An API key is read from STREAMTTS_API_KEY.",
+        description="Loads a running server. An API key is read from STREAMTTS_API_KEY.",
     )
     add = parser.add_argument
     add("--url", default="ws://127.0.0.1:8000", help="the server (default: %(default)s)")
+    add(
+        "--workload",
+        type=_list_of(_workload),
+        metavar="KIND:CLIENTS[:SECONDS],...",
+        help=f"one timed run for each; the kinds are {', '.join(WORKLOADS)}",
+    )
+    add("--protocol", choices=FORMATS, help="default: native, or the workload's")
+    add("--format", help="pcm, mulaw, alaw, wav, mp3, opus, aac or flac (default: the protocol's, or the workload's)")
     add("--clients", type=_list_of(_count), metavar="N,N", help="one run for each count (default: 1; 64 with --rate)")
     add("--rate", type=_list_of(_positive), metavar="R,R", help="Poisson arrivals a second, not a closed loop")
     add("--paced", action="store_true", help="each client talks on in real time, in turns of several lines")
@@ -35,7 +45,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     add("--file", type=Path, help="one text a line, or a Seed-TTS meta.lst (default: built-in sentences)")
     add("--lines", type=_count, metavar="N", help="lines of text in each request (default: 1; 4 if paced)")
     add("--stagger", type=_positive, default=5.0, metavar="S", help="paced clients start over this long (default: 5)")
-    add("--voice", default="default")
+    add("--voice", help="default: default, or voices that the workload stores")
     add("--seed", type=_seed, default=0, help="of the arrivals, and of the first request (default: 0)")
     add("--timeout", type=_positive, default=120.0, metavar="S", help="fail a request this silent (default: 120)")
     add("--workers", type=_count, metavar="N", help="processes (default: a quarter of the cores, from 2 to 8)")
@@ -53,30 +63,69 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> None:
     lines = read_prompts(args.file) if args.file else [Prompt(sentence) for sentence in SENTENCES]
-    if args.wer and not (importlib.util.find_spec("jiwer") and importlib.util.find_spec("transformers")):
-        raise ValueError("--wer needs the bench extra: pip install 'streamtts[bench]'")
+    if args.wer:
+        from streamtts.bench import wer
+
+        wer.require("--wer")
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
         raise ValueError(f"--json cannot write to {args.json}")
-    target = Target(
-        url=args.url, voice=args.voice, seed=args.seed, paced=args.paced, timeout_s=args.timeout, keep_audio=args.wer
-    )
+    if args.workload and (args.clients or args.rate or args.requests or args.paced):
+        raise ValueError("--workload says how many clients run and for how long: leave out the flags that do the same")
     workers = args.workers or min(8, max(2, (os.cpu_count() or 1) // 4))
     runs: list[Figures] = []
+    for prompts, figures, outcomes in (_timed_runs if args.workload else _counted_runs)(args, lines, workers):
+        if args.wer:
+            figures.word_error = _word_error(prompts, outcomes)
+        if not runs:
+            print(table_heading())
+        print(table_row(figures), flush=True)
+        _warn(figures)
+        runs.append(figures)
+        if args.json:  # After every run, so that an interrupted sweep keeps what it has.
+            args.json.write_bytes(msgspec.json.format(msgspec.json.encode({"runs": runs})) + b"\n")
+
+
+def _counted_runs(args: argparse.Namespace, lines: list[Prompt], workers: int) -> Iterator[Run]:
+    target = _target(args, lines, {"paced": args.paced})
     for clients in args.clients or [64 if args.rate else 1]:
         for rate in args.rate or [None]:
             usual = math.ceil(20 * rate) if rate else clients * (2 if args.paced else 8)
             prompts = take(lines, args.requests or usual, args.lines or (4 if args.paced else 1))
             shares = load.plan(target, prompts, clients, workers, rate, args.stagger if args.paced else 0)
-            figures, outcomes = load.measure(shares, rate)
-            if args.wer:
-                figures.word_error = _word_error(prompts, outcomes)
-            if not runs:
-                print(table_heading())
-            print(table_row(figures), flush=True)
-            _warn(figures)
-            runs.append(figures)
-            if args.json:  # After every run, so that an interrupted sweep keeps what it has.
-                args.json.write_bytes(msgspec.json.format(msgspec.json.encode({"runs": runs})) + b"\n")
+            yield prompts, *load.measure(shares, rate)
+
+
+def _timed_runs(args: argparse.Namespace, lines: list[Prompt], workers: int) -> Iterator[Run]:
+    targets = [_target(args, lines, workload.settings) for _, _, workload in args.workload]
+    for target, (name, clients, workload) in zip(targets, args.workload):
+        prompts = take(lines, len(lines), args.lines or workload.lines)
+        with contextlib.ExitStack() as stack:
+            if workload.stored and not args.voice:
+                target = stack.enter_context(stored_voices(target, workload.stored, workload.clip_s))
+            shares = load.plan_timed(target, prompts, clients, workers, workload)
+            figures, outcomes = load.measure(shares, None, (workload.settled_s, workload.end_s))
+        figures.workload = name
+        yield prompts, figures, outcomes
+
+
+def _target(args: argparse.Namespace, lines: list[Prompt], settings: dict[str, Any]) -> Target:
+    protocol = args.protocol or settings.get("protocol", "native")
+    format = args.format or settings.get("format") or FORMATS[protocol][0]
+    target = Target(
+        **settings | {"protocol": protocol, "format": format},
+        url=args.url,
+        voices=(args.voice or "default",),
+        seed=args.seed,
+        timeout_s=args.timeout,
+        keep_audio=args.wer,
+    )
+    if format not in FORMATS[protocol]:
+        raise ValueError(f"the {protocol} protocol has no {format}; --format takes {', '.join(FORMATS[protocol])}")
+    if target.paced and protocol not in ("native", "cartesia"):
+        raise ValueError("calls and --paced need a socket: --protocol native or cartesia")
+    if protocol == "elevenlabs" and (target.clones or any(line.clip for line in lines)):
+        raise ValueError("the elevenlabs protocol cannot carry a clip")
+    return target
 
 
 def run_step(args: argparse.Namespace) -> None:
@@ -93,8 +142,9 @@ def _word_error(prompts: Sequence[Prompt], outcomes: Sequence[Outcome]) -> float
     spoken = [outcome for outcome in outcomes if outcome.error is None]
     if not spoken:
         return None
+    texts = [prompts[outcome.index % len(prompts)].text for outcome in spoken]
     clips = [np.frombuffer(outcome.audio, "<i2") for outcome in spoken]
-    return wer.packed_word_error([prompts[outcome.index].text for outcome in spoken], clips, spoken[0].sample_rate)
+    return wer.packed_word_error(texts, clips, spoken[0].sample_rate)
 
 
 def _warn(figures: Figures) -> None:
@@ -119,7 +169,17 @@ def _number(convert: Callable[[str], float], low: float, high: float) -> Callabl
     return parse
 
 
-def _list_of(parse: Callable[[str], float]) -> Callable[[str], list[float]]:
+def _workload(text: str) -> tuple[str, float, Workload]:
+    match text.split(":"):
+        case [name, clients] if name in WORKLOADS:
+            return name, _count(clients), WORKLOADS[name]
+        case [name, clients, seconds] if name in WORKLOADS:
+            end_s = _number(float, WORKLOADS[name].settled_s + 0.5, 100_000)(seconds)
+            return name, _count(clients), WORKLOADS[name]._replace(end_s=end_s)
+    raise argparse.ArgumentTypeError(f"{text!r} is not KIND:CLIENTS[:SECONDS], with a kind of {', '.join(WORKLOADS)}")
+
+
+def _list_of(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return lambda text: [parse(item) for item in text.split(",")]
 
 

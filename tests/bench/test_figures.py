@@ -7,7 +7,7 @@ from streamtts.bench.load import plan
 from streamtts.bench.prompts import Prompt, read_prompts, take
 from streamtts.bench.sentences import SENTENCES
 from streamtts.bench.wer import word_error
-from streamtts.bench.worker import Target
+from streamtts.bench.workloads import Target
 
 TARGET = Target(url="ws://127.0.0.1")
 
@@ -39,6 +39,17 @@ def test_figures_of_a_worked_example():
     assert (figures.failures, figures.errors, figures.capped) == (2, {"internal": 1, "overloaded": 1}, 1)
     assert figures.peak_streams == 2
     assert summarise(outcomes, clients=2, rate=None, paced=True, worker_cpu=0).peak_streams == 3
+
+
+def test_a_timed_run_counts_the_audio_and_the_waits_of_its_steady_stretch():
+    outcomes = [
+        outcome(0, [(0.9, 2), (2, 2)]),
+        outcome(2, [(2.1, 1), (3.11, 2), (4, 3)]),
+        outcome(4, [(4.1, 1), (6, 1)]),
+    ]
+    figures = summarise(outcomes, clients=1, rate=None, paced=False, worker_cpu=0, steady_s=(1, 5))
+    assert (figures.first_audio_p95_ms, figures.xrt) == pytest.approx((100, (4 / 2 + 6 + 2 / 2) / 4))
+    assert (figures.streams_with_gaps, figures.streams_with_long_gaps) == (2, 1)
 
 
 def test_a_run_of_nothing_but_failures_claims_no_speed():

@@ -10,7 +10,7 @@ import pytest
 from streamtts.bench.load import measure, plan
 from streamtts.bench.prompts import Prompt
 from streamtts.bench.sentences import SENTENCES
-from streamtts.bench.worker import Target
+from streamtts.bench.workloads import Target
 from tests.clients.scripted import RATE, scripted
 
 

@@ -1,0 +1,197 @@
+"""A client for each protocol. Each can carry several requests at once, and fails with the SDK's errors."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+import httptools
+import msgspec
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, WebSocketException
+
+import streamtts_client
+from streamtts.bench.figures import Outcome
+from streamtts.bench.workloads import Target
+from streamtts_client import ConnectionLostError, Reference
+from streamtts_client._endpoint import SOCKET_PATH, Endpoint
+from streamtts_client._errors import from_code, from_response
+
+TELEPHONE_RATE, VENDOR_RATE = 8000, 24_000
+_ELEVENLABS_FORMATS = {
+    "mp3": "mp3_44100_128",
+    "opus": "opus_48000_64",
+    "pcm": "pcm_24000",
+    "mulaw": "ulaw_8000",
+    "alaw": "alaw_8000",
+}
+
+
+class Speech(NamedTuple):
+    """What one request asks for."""
+
+    text: str | AsyncIterator[str]
+    voice: str
+    seed: int
+    reference: Reference | None
+
+
+class Native:
+    def __init__(self, target: Target, client: streamtts_client.Client) -> None:
+        self._target, self._client = target, client
+
+    async def speak(self, speech: Speech, outcome: Outcome) -> AsyncGenerator[bytes, None]:
+        target = self._target
+        telephone: dict[str, Any] = {"encoding": target.format, "sample_rate": TELEPHONE_RATE}
+        options = speech._asdict() | ({} if target.format == "pcm" else telephone)
+        async with self._client.speak(**options, speed=target.speed, paced=target.paced) as turn:
+            async for audio in turn:
+                outcome.sample_rate = turn.sample_rate
+                yield audio
+            outcome.capped = turn.done is not None and turn.done.reason == "length"
+
+
+class _CartesiaEvent(msgspec.Struct):
+    type: str
+    context_id: str | None = None
+    data: bytes = b""
+    error_code: str = "internal"
+
+
+class Cartesia:
+    def __init__(self, target: Target, socket: ClientConnection) -> None:
+        self._target, self._socket = target, socket
+        self._contexts: dict[str | None, asyncio.Queue[_CartesiaEvent]] = {}
+        self._reader = asyncio.create_task(self._read())
+
+    async def speak(self, speech: Speech, outcome: Outcome) -> AsyncGenerator[bytes, None]:
+        if self._reader.done():
+            raise ConnectionLostError("connection", "the socket has closed")
+        target, id = self._target, secrets.token_hex(8)
+        outcome.sample_rate = VENDOR_RATE if target.format == "pcm" else TELEPHONE_RATE
+        encoding = "pcm_s16le" if target.format == "pcm" else f"pcm_{target.format}"
+        settings = {
+            "context_id": id,
+            "voice": {"mode": "id", "id": speech.voice},
+            "output_format": {"container": "raw", "encoding": encoding, "sample_rate": outcome.sample_rate},
+            "generation_config": {"speed": target.speed},
+            "add_timestamps": target.live,
+            "seed": speech.seed,
+        }
+        events = self._contexts[id] = asyncio.Queue()
+        writer = asyncio.create_task(self._write(settings, speech))
+        try:
+            while (event := await events.get()).type != "done":
+                if event.type == "error":
+                    raise from_code(event.error_code, "")
+                if event.type == "chunk":
+                    yield event.data
+        finally:
+            writer.cancel()
+            del self._contexts[id]
+
+    async def _write(self, settings: dict[str, Any], speech: Speech) -> None:
+        first = {"reference": speech.reference}
+
+        async def send(text: str, more: bool) -> None:
+            message = msgspec.json.encode(settings | first | {"transcript": text, "continue": more})
+            first.clear()
+            await self._socket.send(message, text=True)
+
+        with contextlib.suppress(ConnectionClosed):  # the reader reports it
+            if isinstance(speech.text, str):
+                return await send(speech.text, False)
+            async for word in speech.text:
+                await send(word, True)
+            await send("", False)
+
+    async def _read(self) -> None:
+        decode = msgspec.json.Decoder(_CartesiaEvent).decode
+        with contextlib.suppress(ConnectionClosed):
+            while True:
+                event = decode(await self._socket.recv(decode=False))
+                if events := self._contexts.get(event.context_id):
+                    events.put_nowait(event)
+        for events in self._contexts.values():
+            events.put_nowait(_CartesiaEvent("error", error_code="connection"))
+
+
+class _Reply:
+    """Gathers what httptools parses."""
+
+    def __init__(self) -> None:
+        self.body = bytearray()
+        self.on_body = self.body.extend
+        self.complete = False
+
+    def on_message_complete(self) -> None:
+        self.complete = True
+
+
+class Http:
+    """OpenAI's route or ElevenLabs', over connections that are kept open."""
+
+    def __init__(self, target: Target, endpoint: Endpoint) -> None:
+        self._target, self._endpoint = target, endpoint
+        self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+
+    async def speak(self, speech: Speech, outcome: Outcome) -> AsyncGenerator[bytes, None]:
+        outcome.sample_rate = TELEPHONE_RATE if self._target.format in ("mulaw", "alaw") else VENDOR_RATE
+        reply = _Reply()
+        parser = httptools.HttpResponseParser(reply)
+        try:
+            reader, writer = await self._connection()
+            writer.write(self._request(speech))
+            while not reply.complete:
+                if not (data := await reader.read(1 << 16)):
+                    raise ConnectionResetError
+                parser.feed_data(data)
+                if reply.body and parser.get_status_code() == 200:
+                    yield bytes(reply.body)
+                    reply.body.clear()
+        except OSError:
+            # Not "connection", which would end this client: the next request opens another.
+            raise from_code("broken", "") from None
+        self._idle.append((reader, writer))
+        if parser.get_status_code() != 200:
+            raise from_response(parser.get_status_code(), reply.body)
+
+    async def _connection(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        while self._idle:
+            if not (connection := self._idle.pop())[0].at_eof():
+                return connection
+        address, ssl = urlsplit(self._endpoint.socket_url), self._endpoint.ssl
+        return await asyncio.open_connection(address.hostname, address.port or (443 if ssl else 80), ssl=ssl)
+
+    def _request(self, speech: Speech) -> bytes:
+        target, endpoint = self._target, self._endpoint
+        if target.protocol == "openai":
+            path = "/v1/audio/speech"
+            fields = {"input": speech.text, "voice": speech.voice, "reference": speech.reference}
+            fields |= {"response_format": target.format, "speed": target.speed}
+        else:
+            path = f"/v1/text-to-speech/{quote(speech.voice)}/stream?output_format={_ELEVENLABS_FORMATS[target.format]}"
+            fields = {"text": speech.text, "voice_settings": {"speed": target.speed}}
+        body = msgspec.json.encode(fields | {"seed": speech.seed})
+        headers = {"Host": endpoint.host, "Content-Type": "application/json", "Content-Length": len(body)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in (headers | endpoint.headers).items())
+        return f"POST {endpoint.prefix}{path} HTTP/1.1\r\n{head}\r\n".encode() + body
+
+
+Client = Native | Cartesia | Http
+
+
+async def open_client(target: Target, stack: contextlib.AsyncExitStack) -> Client:
+    if target.protocol == "native":
+        return Native(target, await stack.enter_async_context(streamtts_client.connect(target.url)))
+    endpoint = Endpoint(target.url, None)
+    if target.protocol != "cartesia":
+        return Http(target, endpoint)
+    url = endpoint.socket_url.removesuffix(SOCKET_PATH) + "/tts/websocket"
+    opening = connect(url, additional_headers=endpoint.headers, ssl=endpoint.ssl, max_size=None, compression=None)
+    try:
+        return Cartesia(target, await stack.enter_async_context(opening))
+    except (OSError, WebSocketException) as error:
+        raise ConnectionLostError("connection", f"cannot open {url}: {error}") from None

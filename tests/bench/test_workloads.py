@@ -1,0 +1,102 @@
+"""The named workloads, protocols and formats, against a server that can clone."""
+
+import asyncio
+import base64
+import io
+import json
+import wave
+
+import pytest
+
+from streamtts.bench.load import measure, plan, plan_timed
+from streamtts.bench.prompts import Prompt, take
+from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
+from streamtts.cli import main
+from streamtts_client import Voices
+from tests.clients.scripted import scripted
+from tests.models.higgs.tiny import write_checkpoint
+from tests.server.wire import PATIENT
+from tests.serving import serving
+
+FRAMES, SECONDS = 25, 1.0
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    model = write_checkpoint(tmp_path_factory.mktemp("higgs"))
+    with serving(model=model, random_weights=True, random_frames=FRAMES, timeouts=PATIENT) as server:
+        yield server.url
+
+
+@pytest.mark.parametrize(
+    ("protocol", "format"),
+    [
+        ("native", "alaw"),
+        ("cartesia", "pcm"),
+        *(("openai", format) for format in FORMATS["openai"]),
+    ],
+)
+def test_a_reply_has_the_same_length_in_every_protocol_and_format(url, protocol, format):
+    target = Target(url=url, protocol=protocol, format=format, keep_audio=True)
+    figures, outcomes = measure(plan(target, [Prompt("Hi.")] * 2, 1, 1, None, 0), None)
+    assert figures.errors == {}
+    for outcome in outcomes:
+        assert outcome.audio_s == pytest.approx(SECONDS, abs=0.1)
+        assert len(outcome.audio) / 2 / outcome.sample_rate == pytest.approx(SECONDS, abs=0.1)
+        assert outcome.sent_s < outcome.first_audio_s <= outcome.ended_s
+
+
+@pytest.mark.parametrize("protocol", ["cartesia", "openai"])
+def test_a_refusal_is_counted_by_its_code(url, protocol):
+    target = Target(url=url, protocol=protocol, voices=("nobody",))
+    assert measure(plan(target, [Prompt("Hi.")], 1, 1, None, 0), None)[0].errors == {"unknown_voice": 1}
+
+
+def test_several_workloads_run_in_one_command_and_leave_no_voice_behind(url, tmp_path):
+    main(["bench", f"--url={url}", "--workload=mp3:2:1.5,clone:1:1.5", f"--json={tmp_path}/figures.json"])
+    runs = json.loads((tmp_path / "figures.json").read_text())["runs"]
+    assert [(run["workload"], run["clients"], run["failures"]) for run in runs] == [("mp3", 2, 0), ("clone", 1, 0)]
+    assert [voice.name for voice in asyncio.run(Voices(url).list())] == ["default"]
+
+
+def test_a_call_waits_for_audio_from_the_word_after_its_first_line(url):
+    prompts = take([Prompt("We are four words.")], 1, 2)
+    with stored_voices(Target(url=url, **WORKLOADS["call"].settings), 2, 3) as target:
+        _, (outcome,) = measure(plan_timed(target, prompts, 1, 1, Workload({}, spread_s=0, end_s=1)), None)
+    assert (outcome.error, outcome.sample_rate) == (None, 8000)
+    assert 4 * 0.019 < outcome.sent_s < outcome.first_audio_s
+
+
+async def test_each_clone_has_a_new_clip_of_a_new_length():
+    clips = []
+
+    async def script(peer):
+        for _ in range(5):
+            start = (await peer.until("start"))[-1]
+            clips.append(base64.b64decode(start["reference"]["audio"]))
+            await peer.audio(start["id"], bytes(2))
+            await peer.done(start["id"])
+        await peer.socket.close()
+
+    async with scripted(script) as url:
+        shares = plan_timed(Target(url=url, clones=True), [Prompt("Hi.")], 1, 1, Workload({}, spread_s=0, end_s=300))
+        await asyncio.to_thread(measure, shares, None)
+    seconds = {wave.Wave_read(io.BytesIO(clip)).getnframes() / 24000 for clip in clips}
+    assert len(seconds) == 5
+    assert 3 <= min(seconds) < max(seconds) <= 7
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--workload voice", "KIND:CLIENTS"),
+        ("--workload call:1:6", "from 14.3"),
+        ("--workload voice:1 --clients 2", "leave out"),
+        ("--workload call:1 --protocol openai --format pcm", "need a socket"),
+        ("--format mp3", "native protocol has no mp3"),
+    ],
+)
+def test_flags_that_make_no_sense_together_are_refused(flags, complaint, capsys):
+    with pytest.raises(SystemExit):
+        main(["bench", "--url=ws://127.0.0.1:0", *flags.split()])
+    assert complaint in capsys.readouterr().err
