@@ -27,21 +27,24 @@ async def record_default(pipeline: Pipeline, random_weights: bool) -> Reference 
         take = pipeline.speak(SegmentRequest(text=TEXT), round(USUAL_S * pipeline.family.frames_per_second))
         return Reference(transcript, (await take.finish()).frames)
     for seed in range(TAKES):
-        if (frames := await _take(pipeline, seed)) is not None:
-            return Reference(transcript, frames)
+        if good := await _take(pipeline, seed):
+            frames, samples = good
+            vector = (await pipeline.encode(samples, "")).vector if pipeline.family.speaker_encoder else None
+            return Reference(transcript, frames, vector)
     log.warning("The model could not record a default voice, so each turn that uses it gets a speaker of its own")
     return None
 
 
-async def _take(pipeline: Pipeline, seed: int) -> np.ndarray | None:
+async def _take(pipeline: Pipeline, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The frames and the samples, unless the take is bad."""
     rate = pipeline.family.frames_per_second
     try:
         with pipeline.speak(SegmentRequest(text=TEXT, sampling=Sampling(seed=seed)), int(LONGEST_S * rate)) as segment:
-            peaks = [np.abs(item.samples).max() async for item in segment if isinstance(item, Audio)]
+            chunks = [item.samples async for item in segment if isinstance(item, Audio)]
     except SpeechError as error:
         if error.code == "internal":
             raise
         return None
-    ending = segment.ending
-    is_good = ending.reason == "stop" and len(ending.frames) >= SHORTEST_S * rate and max(peaks) >= QUIETEST_PEAK
-    return ending.frames if is_good else None
+    ending, samples = segment.ending, np.concatenate(chunks)
+    is_whole = ending.reason == "stop" and len(ending.frames) >= SHORTEST_S * rate
+    return (ending.frames, samples) if is_whole and np.abs(samples).max() >= QUIETEST_PEAK else None

@@ -6,6 +6,7 @@ import torch
 from streamtts.config.pipeline import PipelineConfig
 from streamtts.runtime import default_voice as default
 from streamtts.runtime.pipeline import Pipeline
+from tests.models.qwen3.tiny import write_checkpoint
 
 
 async def recorded(spoil=None, bad_takes=0, **traits):
@@ -59,3 +60,15 @@ async def test_a_bad_take_is_made_again(spoil):
 async def test_with_no_good_take_the_server_warns_and_starts(caplog):
     assert await recorded(fall_silent, bad_takes=default.TAKES) == (None, default.TAKES)
     assert "could not record a default voice" in caplog.text
+
+
+async def test_a_model_with_a_speaker_encoder_is_given_the_vector_of_its_take(tmp_path, monkeypatch):
+    monkeypatch.setattr(default, "SHORTEST_S", 0)
+    pipeline = Pipeline(PipelineConfig(model=str(write_checkpoint(tmp_path)), device="cpu", warmups=()))
+    family, step = pipeline.family, pipeline.family.step
+    family.step = lambda hidden, rows: stop_early(family, step(hidden, rows), rows)
+    await pipeline.start()
+    await pipeline.stop()
+    voice = pipeline.voices["default"]
+    samples = family.codec.decode(torch.from_numpy(voice.frames)[None]).values[0, :, 0].clamp(-1, 1)
+    torch.testing.assert_close(voice.vector, family.speaker_encoder(samples).numpy(), atol=1e-3, rtol=0)
