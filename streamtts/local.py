@@ -7,8 +7,9 @@ from msgspec import structs
 
 from streamtts.config import Config
 from streamtts.contract.options import TurnOptions
+from streamtts.runtime.device import running
 from streamtts.runtime.pipeline import Pipeline
-from streamtts.session.service import running
+from streamtts.session.service import Service
 from streamtts.session.turn import Turn
 
 
@@ -24,8 +25,8 @@ async def speak_locally(config: Config, options: TurnOptions, text: str) -> Asyn
         limits=structs.replace(config.limits, text_chars=len(text)),
         timeouts=structs.replace(config.timeouts, stall_s=1e6),
     )
-    async with running(config, Pipeline(config)) as service:
-        with service.open(options, "local") as turn:
+    async with running(config, Pipeline(config)) as device:
+        with Service(config, device.link()).open(options, "local") as turn:
             turn.push(text)
             turn.end()
             yield turn

@@ -16,12 +16,15 @@ from pathlib import Path
 
 import httpx
 import uvloop
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamtts.config import load_config
 from streamtts.server.listener import listen, url
 
 PATIENCE_S = 300
+# `make test-fronts` sets this, to run the same tests with the sessions in processes of their own.
+FRONTS = int(os.environ.get("STREAMTTS_TEST_FRONTS", 0))
 
 
 def wait_until(condition):
@@ -55,47 +58,66 @@ class Address:
 
 @dataclass
 class Server(Address):
-    service: object
+    """The device is in this process, where a test may reach into it. The sessions may be in fronts."""
+
+    config: object
+    device: object
     loop: asyncio.AbstractEventLoop
 
     @property
     def pipeline(self):
-        return self.service.pipeline
+        return self.device.pipeline
+
+    @property
+    def seats(self):
+        return self.device.admission.seats
 
     def is_idle(self):
         """No turn, seat, slot or vocoder stream is held."""
-        stats, admission = self.pipeline.stats(), self.service.admission
-        held = (self.service.turns, admission.seated, admission.queued, stats.waiting, stats.running)
+        stats, turns = self.pipeline.stats(), self.device.admission.turns
+        held = (turns.taken, self.seats.taken, self.seats.queued, stats.waiting, stats.running)
         return not any(held) and not stats.vocoder_streams
+
+    def close(self, drain=False):
+        with contextlib.suppress(RuntimeError):  # the loop has closed if the server has failed or drained
+            self.loop.call_soon_threadsafe(lambda: self.device.close(drain=drain))
 
 
 @contextlib.contextmanager
-def serving(**keys):
+def serving(*, info=None, voices=None, **keys):
     """Takes config keys, with sections as dicts. Unless told otherwise: nano, no warm-ups, an empty voice store.
 
-    Lookahead is on, as on a GPU; a `server_process` has the CPU's default.
+    Lookahead is on, as on a GPU; a `server_process` has the CPU's default. `info` changes fields of the model's info,
+    and `voices` its built-in voices. A test that patches what sessions run must ask for `fronts=0`.
     """
     from streamtts.runtime.pipeline import Pipeline
-    from streamtts.server import runner
+    from streamtts.serving import serve
 
     with tempfile.TemporaryDirectory() as voice_dir:
         keys["engine"] = {"lookahead": True} | keys.get("engine", {})
-        config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": []} | _plain(keys))
+        config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": [], "fronts": FRONTS} | _plain(keys))
         pipeline = Pipeline(config)
+        pipeline.info = replace(pipeline.info, **info or {})
         listener = listen(config)
         ready = Future()
 
-        def on_ready(service):
-            ready.set_result(Server(url(listener), service, asyncio.get_running_loop()))
+        def on_ready(device):
+            ready.set_result(Server(url(listener, tls=config.tls_cert), config, device, asyncio.get_running_loop()))
+
+        async def start(start=pipeline.start):
+            await start()
+            pipeline.voices |= voices or {}
 
         def run():
             try:
-                uvloop.run(runner.run(config, pipeline, listener, on_ready))
+                failure = uvloop.run(serve(config, pipeline, listener, on_ready))
+                assert ready.done(), failure
             except BaseException as error:
                 if ready.done():
                     raise
                 ready.set_exception(error)
 
+        pipeline.start = start
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
         with listener:
@@ -103,8 +125,7 @@ def serving(**keys):
             try:
                 yield server
             finally:
-                with contextlib.suppress(RuntimeError):  # the loop has closed if the server has failed or drained
-                    server.loop.call_soon_threadsafe(server.service.abort)
+                server.close()
                 thread.join(PATIENCE_S)
                 assert not thread.is_alive(), "the server did not stop"
 
@@ -123,7 +144,7 @@ class ServerProcess(Address):
 def server_process(*flags, env=None, prelude="", wait=True, **keys):
     """`streamtts serve` with these flags and config keys, after the Python source `prelude`. Killed on leaving."""
     with tempfile.TemporaryDirectory() as folder:
-        keys = {"port": 0, "voice_dir": f"{folder}/voices", "warmups": []} | _plain(keys)
+        keys = {"port": 0, "voice_dir": f"{folder}/voices", "warmups": [], "fronts": FRONTS} | _plain(keys)
         settings = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
         program = f"{prelude}\nfrom streamtts.cli import main\nmain()"
         command = [sys.executable, "-c", program, "serve", *settings, *map(str, flags)]

@@ -1,6 +1,6 @@
 """An inbox, an outbox, and state that only the actor's own thread touches."""
 
-import time
+import itertools
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
@@ -16,7 +16,8 @@ class Actor(ABC, Generic[In, Out]):
 
     def __init__(self) -> None:
         self.inbox: Mailbox[In | None] = Mailbox()  # None stops the actor
-        self.working_since_s: float | None = None
+        # The number of the batch that it is working on, for the supervisor to tell a hang by.
+        self.batch: int | None = None
 
     @abstractmethod
     def receive(self, message: In) -> None: ...
@@ -27,11 +28,11 @@ class Actor(ABC, Generic[In, Out]):
 
     def run(self) -> None:
         busy = False
-        while True:
+        for batch in itertools.count():
             for message in self.inbox.drain(wait=not busy):
                 if message is None:
                     return
                 self.receive(message)
-            self.working_since_s = time.monotonic()
+            self.batch = batch
             busy = self.work()
-            self.working_since_s = None
+            self.batch = None

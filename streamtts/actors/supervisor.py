@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-import time
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
@@ -13,6 +13,7 @@ from streamtts.actors.mailbox import LoopMailbox
 log = logging.getLogger(__name__)
 
 STOP_TIMEOUT_S = 3.0
+LOOKS = 8
 
 
 class Supervisor:
@@ -50,10 +51,12 @@ class Supervisor:
         await asyncio.gather(*(asyncio.to_thread(thread.join, STOP_TIMEOUT_S) for thread in self._threads.values()))
 
     async def _watch(self, hang_timeout_s: float) -> None:
+        """Counts its own looks and not the clock, which runs on while the whole process is paused."""
+        looks: dict[Actor, deque[int | None]] = defaultdict(lambda: deque(maxlen=LOOKS + 1))
         while True:
-            await asyncio.sleep(hang_timeout_s / 4)
+            await asyncio.sleep(hang_timeout_s / LOOKS)
             for actor in self._threads:
-                since_s = actor.working_since_s
-                if since_s is not None and time.monotonic() - since_s > hang_timeout_s:
+                looks[actor].append(actor.batch)
+                if actor.batch is not None and looks[actor].count(actor.batch) > LOOKS:
                     self._failures.put(f"the {actor.name} hung for over {hang_timeout_s:g} s")
                     return

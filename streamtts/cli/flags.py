@@ -6,8 +6,8 @@ from typing import Any
 
 from streamtts.config import Config, ConfigError, load_config, parse_yaml
 
-# Flags named after a config key. `serve` alone adds the last two.
-KEYS = ("model", "device", "backbone", "random_weights", "host", "port")
+# Flags named after a config key. `serve` alone adds the last four.
+KEYS = ("model", "device", "backbone", "random_weights", "host", "port", "tls_cert", "tls_key")
 
 
 def add_config_flags(parser: argparse.ArgumentParser) -> None:

@@ -24,6 +24,8 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     add_config_flags(parser)
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, help="default: 8000; 0 takes any free port")
+    parser.add_argument("--tls-cert", metavar="FILE", help="serve https and wss with this PEM certificate chain")
+    parser.add_argument("--tls-key", metavar="FILE", help="its private key, unless that is in the same file")
     parser.set_defaults(run=_run)
 
 
@@ -37,35 +39,35 @@ def _run(args: argparse.Namespace) -> None:
 
 def _serve(config: Config, listener: socket.socket) -> None:
     # Imported only now: torch takes seconds, and a wrong config or a taken port should not wait for it.
+    from streamtts.runtime.device import Device
     from streamtts.runtime.pipeline import Pipeline
-    from streamtts.server import access, runner
-    from streamtts.session.service import Service
+    from streamtts.server import access
+    from streamtts.serving import serve
 
     if not access.is_loopback(listener.getsockname()[0]) and not access.api_keys(config):
         log.warning("listening on %s with no API key: anyone who can reach it may use it", config.host)
-    served: list[Service] = []
     signals: list[int] = []
 
-    def on_signal(number: int) -> None:
-        (service,) = served
+    def on_signal(device: Device, number: int) -> None:
         signals.append(number)
-        if signals == [signal.SIGTERM]:
-            log.info("draining %d turns for up to %g s", len(service.turns), config.timeouts.drain_s)
-            service.closing.set()
-        else:
-            service.abort()
+        drain = signals == [signal.SIGTERM]
+        if drain:
+            log.info("draining %d turns for up to %g s", device.admission.turns.taken, config.timeouts.drain_s)
+        device.close(drain=drain)
 
-    def on_ready(service: Service) -> None:
-        served.append(service)
+    def on_ready(device: Device) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, device, number)
         freeze_heap()
-        log.info("%s is ready on %s, for %d turns at once", config.model, url(listener), service.admission.seats)
+        address = url(listener, tls=bool(config.tls_cert))
+        log.info("%s is ready on %s, for %d turns at once", config.model, address, device.description.seats)
 
-    uvloop.run(runner.run(config, Pipeline(config), listener, on_ready))
-    if failure := served[0].failure:
-        print(f"error: {failure}", file=sys.stderr, flush=True)
-        os._exit(1)  # an ordinary exit could wait for ever on a hung thread, or crash under it
+    async def run(pipeline: Pipeline) -> None:
+        if failure := await serve(config, pipeline, listener, on_ready):
+            print(f"error: {failure}", file=sys.stderr, flush=True)
+            os._exit(1)  # an ordinary exit could wait for ever on a hung thread, or crash under it
+
+    uvloop.run(run(Pipeline(config)))
     if signal.SIGINT in signals:
         raise KeyboardInterrupt
 

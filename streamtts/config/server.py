@@ -10,6 +10,7 @@ from streamtts.config.pipeline import Count, PipelineConfig, Positive, Section
 ORIGIN_FORM = 'an origin such as https://app.example, in lower case with no path, or "*"'
 HOSTNAME_FORM = 'a host name with no port, such as tts.example, "*.example" or "*"'
 Name = Annotated[str, Meta(min_length=1)]
+Bytes = Annotated[int, Meta(ge=1, le=1 << 48)]
 Origin = Annotated[str, Meta(pattern=r"^(\*|null|[a-z][a-z0-9+.-]*://[^/\sA-Z]+)$", description=ORIGIN_FORM)]
 Hostname = Annotated[str, Meta(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+)$", description=HOSTNAME_FORM)]
 KeyName = Annotated[str, Meta(pattern=r"^[\w.@-]{1,64}\Z", description="up to 64 letters, digits or any of . _ @ -")]
@@ -36,6 +37,9 @@ class Limits(Section, frozen=True, kw_only=True):
     sockets: Count = 4096
     message_bytes: Count = 16 << 20
     upload_bytes: Count = 32 << 20
+    # Sums over all clients: of text, clips and bodies that are held, and of audio that is not yet read.
+    total_input_bytes: Bytes = 512 << 20
+    total_unsent_bytes: Bytes = 2 << 30
     text_chars: Count = 2_000_000
     description_chars: Count = 2000
     reference_s: Positive = 60.0
@@ -59,6 +63,11 @@ class Timeouts(Section, frozen=True, kw_only=True):
 class Config(PipelineConfig, frozen=True, kw_only=True):
     host: Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    # Processes for sockets and sessions. None takes 0 on a CPU, and otherwise half the cores, at most 8.
+    fronts: Annotated[int, Meta(ge=0, le=64)] | None = None
+    # PEM files. The key may be in the certificate's file.
+    tls_cert: Name | None = None
+    tls_key: Name | None = None
     # A plain string is a key with no name, which may do everything.
     api_keys: tuple[Name | ApiKey, ...] = ()
     allowed_origins: tuple[Origin, ...] = ()

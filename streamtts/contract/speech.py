@@ -1,9 +1,13 @@
 """What sessions and models say to each other. Host data only, and no torch."""
 
+import logging
+import traceback
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+
+log = logging.getLogger(__name__)
 
 Reason = Literal["stop", "length"]
 
@@ -19,6 +23,14 @@ class SpeechError(Exception):
         super().__init__(message)
         self.code = code
         self.message = message
+
+
+def as_speech_error(error: Exception) -> SpeechError:
+    """Any other exception is a bug. Where it struck is logged, but not its message, which may quote a user's text."""
+    if isinstance(error, SpeechError):
+        return error
+    log.error("a request failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return SpeechError("internal", "the server failed while answering this request")
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):
@@ -50,6 +62,14 @@ class Reference(Struct, frozen=True):
     preset: str = ""
 
 
+class Encoded(Struct, frozen=True, tag=True):
+    """An uploaded clip as the model knows it, how long it was, and what may be wrong with it."""
+
+    reference: Reference
+    seconds: float
+    warnings: tuple[str, ...]
+
+
 class Sampling(Struct, frozen=True, kw_only=True):
     """None takes the model's default. A temperature of 0 is greedy; a top_k of 0 and a top_p of 1 filter nothing."""
 
@@ -75,7 +95,7 @@ class SegmentRequest(Struct, frozen=True, kw_only=True):
     speed: float = 1.0
 
 
-class Audio(Struct):
+class Audio(Struct, tag=True):
     """Mono float32 at the model's rate, within [-1, 1]."""
 
     samples: np.ndarray
@@ -84,7 +104,7 @@ class Audio(Struct):
     attended: list[int] = []
 
 
-class Codes(Struct):
+class Codes(Struct, tag=True):
     """One row a step, as sampled."""
 
     codes: list[list[int]]
@@ -92,7 +112,7 @@ class Codes(Struct):
     forced: list[list[bool]] = []
 
 
-class Ending(Struct):
+class Ending(Struct, tag=True):
     reason: Reason
     engine_seconds: float
     frames: np.ndarray

@@ -1,9 +1,8 @@
 """The event loop's handle on the actors: segments in, audio out."""
 
-import asyncio
 import itertools
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,9 +14,12 @@ from streamtts.accel.graphs import GraphRunner
 from streamtts.actors.mailbox import LoopMailbox
 from streamtts.actors.supervisor import Supervisor
 from streamtts.config.pipeline import PipelineConfig
-from streamtts.contract.speech import Audio, Codes, Ending, Reference, SegmentRequest, SpeechError, StartupError, Stats
+from streamtts.contract.link import Job
+from streamtts.contract.messages import Failed
+from streamtts.contract.speech import Ending, Reference, SegmentRequest, SpeechError, StartupError, Stats
 from streamtts.engine.messages import Abort, Request
 from streamtts.engine.randomness import random_key
+from streamtts.models.family import Prompt
 from streamtts.runtime.default_voice import record_default
 from streamtts.runtime.encoder import Clip
 from streamtts.runtime.loading import load, usable_cores
@@ -31,41 +33,6 @@ RANDOM_CHARS_PER_SECOND = 15
 GIL_SWITCH_S = 0.0005
 
 
-class Segment:
-    """Iterate for its audio. Leaving its `with` block cancels it, unless it has ended."""
-
-    ending: Ending
-
-    def __init__(self, cancel: Callable[[], None]) -> None:
-        self.events: asyncio.Queue[Audio | Codes | Ending | SpeechError] = asyncio.Queue()
-        self._cancel = cancel
-
-    def __enter__(self) -> "Segment":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._cancel()
-
-    def __aiter__(self) -> AsyncIterator[Audio | Codes]:
-        return self
-
-    async def __anext__(self) -> Audio | Codes:
-        event = await self.events.get()
-        if isinstance(event, SpeechError):
-            raise event
-        if isinstance(event, Ending):
-            self.ending = event
-            raise StopAsyncIteration
-        return event
-
-    async def finish(self) -> Ending:
-        """Waits for the end, discarding the audio."""
-        with self:
-            async for _ in self:
-                pass
-        return self.ending
-
-
 class Pipeline:
     """Making one blocks while the model loads. Everything else belongs to the loop that calls `start`."""
 
@@ -76,12 +43,15 @@ class Pipeline:
         self.voices: dict[str, Reference | None] = {"default": None, **self.family.voices}
         stats, turn_positions = self.engine.stats, int(USUAL_SEGMENT_S * self.family.frames_per_second)
         turns = min(stats.slots, max(1, stats.kv_positions // turn_positions))
+        # A rule of thumb for how many segments can be spoken at once.
         self.capacity = min(turns, 4 * usable_cores()) if self.device.type == "cpu" else turns
         self.on_step: Callable[[float], None] = lambda seconds: None
+        # Called with the cause once an actor has died or hung. Every segment fails from then on.
+        self.on_failure: Callable[[str], None] = lambda cause: None
         self._ids = itertools.count()
-        self._segments: dict[int, Segment] = {}
+        self._segments: dict[int, Job] = {}
         self._supervisor: Supervisor | None = None
-        self._failed, self._cause = asyncio.Event(), ""
+        self._cause = ""
 
     async def start(self) -> None:
         sys.setswitchinterval(GIL_SWITCH_S)
@@ -106,17 +76,18 @@ class Pipeline:
         if self._supervisor:
             await self._supervisor.stop()
 
-    async def failure(self) -> str:
-        """Returns the cause once an actor has died or hung. Every segment fails from then on."""
-        await self._failed.wait()
-        return self._cause
-
-    def speak(self, request: SegmentRequest, max_frames: int | None = None) -> Segment:
-        family, sampling = self.family, request.sampling
+    def prompt(self, request: SegmentRequest) -> tuple[Prompt, int]:
+        """The prompt, and how many frames fit after it."""
+        family = self.family
         prompt = family.prompt(request.text, request.reference, request.description, request.language)
         room = min(family.context, self.engine.stats.kv_positions) - len(prompt.ids) - family.delay_steps
         if room < family.frames_per_second:
             raise SpeechError("too_long", "the reference and the text leave the model no room to speak")
+        return prompt, room
+
+    def speak(self, request: SegmentRequest, max_frames: int | None = None) -> Job:
+        family, sampling = self.family, request.sampling
+        prompt, room = self.prompt(request)
         segment_id, segment = self._open()
         self.engine.inbox.put(
             Request(
@@ -158,11 +129,11 @@ class Pipeline:
         with graphs.active():
             yield
 
-    def _open(self) -> tuple[int, Segment]:
+    def _open(self) -> tuple[int, Job]:
         if self._cause:
             raise SpeechError("internal", self._cause)
         segment_id = next(self._ids)
-        self._segments[segment_id] = Segment(partial(self._cancel, segment_id))
+        self._segments[segment_id] = Job(partial(self._cancel, segment_id))
         return segment_id, self._segments[segment_id]
 
     def _cancel(self, segment_id: int) -> None:
@@ -173,15 +144,16 @@ class Pipeline:
     def _deliver(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             if segment := self._segments.get(delivery.id):
-                segment.events.put_nowait(delivery.event)
-                if isinstance(delivery.event, Ending):
+                event = delivery.event
+                if isinstance(event, Ending):
                     del self._segments[delivery.id]
-                elif isinstance(delivery.event, SpeechError):
+                elif isinstance(event, SpeechError):
                     self._cancel(delivery.id)  # if the vocoder failed it, the engine does not know
+                segment.deliver(Failed(event.code, event.message) if isinstance(event, SpeechError) else event)
 
     def _fail(self, cause: str) -> None:
+        self.on_failure(cause)
         self._end_all(cause)
-        self._failed.set()
 
     def _end_all(self, cause: str) -> None:
         self._cause = self._cause or cause

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -18,15 +18,17 @@ from starlette.websockets import WebSocket
 
 from streamtts.config import Config
 from streamtts.contract.speech import SpeechError
-from streamtts.runtime.pipeline import Pipeline
 from streamtts.server import voices
 from streamtts.server.access import Access
-from streamtts.server.metrics import Metrics
+from streamtts.server.faults import Faults
 from streamtts.server.protocols import cartesia, native, openai
 from streamtts.server.protocols.connection import Connection
 from streamtts.server.responses import error_response, refuse
 from streamtts.server.uploads import UploadLimits
-from streamtts.session.service import Service, running
+from streamtts.session.service import Service
+
+if TYPE_CHECKING:
+    from streamtts.runtime.pipeline import Pipeline
 
 ROUTE_MODULES = (native, openai, cartesia, voices)
 
@@ -35,19 +37,27 @@ WEB = _PACKAGED_WEB if _PACKAGED_WEB.is_dir() else Path(__file__).parents[2] / "
 PAGE_POLICY = "default-src 'self'; img-src 'self' data:; media-src blob:; frame-ancestors 'none'"
 
 
-def create_app(config: Config, pipeline: Pipeline | None = None) -> Starlette:
-    """The lifespan loads the model, unless a pipeline is given, and ends once it is warm.
+def create_app(config: Config, pipeline: "Pipeline | None" = None) -> Starlette:
+    """The whole server in one process. The lifespan loads the model, unless a pipeline is given, and warms it up."""
+    from streamtts.runtime import device  # only here, as it loads torch, which a front must not
 
-    From then on `app.state.service` is the `Service`; its `closing` and `failure` tell whether it is healthy.
-    """
+    @contextlib.asynccontextmanager
+    async def serving() -> AsyncIterator[Service]:
+        async with device.running(config, pipeline or await asyncio.to_thread(device.Pipeline, config)) as running:
+            yield Service(config, running.link())
+
+    return build_app(config, serving)
+
+
+def build_app(config: Config, serving: Callable[[], contextlib.AbstractAsyncContextManager[Service]]) -> Starlette:
+    """During the lifespan `app.state.service` is the `Service`, whose `closing` and `failure` tell its health."""
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        async with running(config, pipeline or await asyncio.to_thread(Pipeline, config)) as service:
+        async with serving() as service:
             connections: set[Connection] = set()
             app.state.service = service
             app.state.connections = connections
-            app.state.metrics = Metrics(service, connections)
             waker = asyncio.create_task(_wake_when_closing(service, connections))
             try:
                 yield
@@ -55,7 +65,7 @@ def create_app(config: Config, pipeline: Pipeline | None = None) -> Starlette:
                 service.abort()
                 await waker
 
-    middleware = [Middleware(Access, config), Middleware(UploadLimits, config)]
+    middleware = [Middleware(Access, config), Middleware(Faults), Middleware(UploadLimits, config)]
     if origins := config.allowed_origins:
         # Outermost, as a browser sends no key with its preflight.
         cors = Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
@@ -115,12 +125,12 @@ async def _ready(request: Request) -> Response:
 
 
 async def _metrics(request: Request) -> Response:
-    encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(request.app.state.metrics.registry), headers={"Content-Type": content_type})
+    scraped = await request.app.state.service.link.scrape(request.headers.get("accept", ""))
+    return Response(scraped.body, headers={"Content-Type": scraped.content_type})
 
 
 async def _models(request: Request) -> Response:
-    info = request.app.state.service.pipeline.info
+    info = request.app.state.service.info
     model = {"id": info.name, "object": "model", "created": 0, "owned_by": "streamtts"}
     model |= {"sample_rate": info.sample_rate, "features": sorted(info.features)}
     return JSONResponse({"object": "list", "data": [model]})

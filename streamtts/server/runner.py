@@ -1,32 +1,35 @@
-"""Runs the app on uvicorn, from warm-up to drain."""
+"""Runs the app on uvicorn, until it has drained."""
 
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import uvicorn
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from streamtts.config import Config
-from streamtts.runtime.pipeline import Pipeline
-from streamtts.server.app import create_app
+from streamtts.server.app import build_app
 from streamtts.server.responses import BrokenBody
+from streamtts.server.sockets import BoundedWebSocket
 from streamtts.session.service import Service
 
 # After the last turn has ended, how long its ending and the close frames get to leave.
 FAREWELL_S = 2
 
 
-async def run(config: Config, pipeline: Pipeline, listener: socket.socket, on_ready: Callable[[Service], None]) -> None:
+async def run(service: Service, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Serves until the service's `closing` is set, then drains."""
-    app = create_app(config, pipeline)
+    config = service.config
+    app = build_app(config, lambda: contextlib.nullcontext(service))
     server = _Server(
         uvicorn.Config(
             app,
             http="httptools",
-            ws=WebSocketsSansIOProtocol,
+            ws=partial(BoundedWebSocket, service.input),  # type: ignore[arg-type]
+            ssl_certfile=config.tls_cert and os.path.expanduser(config.tls_cert),
+            ssl_keyfile=config.tls_key and os.path.expanduser(config.tls_key),
             # Entered below, so that a failure to start is raised rather than logged as a traceback.
             lifespan="off",
             # Twice ours, so that the usual refusal is ours, which names the limit.
@@ -45,9 +48,8 @@ async def run(config: Config, pipeline: Pipeline, listener: socket.socket, on_re
     )
     logging.getLogger("uvicorn.error").addFilter(_is_news)
     async with app.router.lifespan_context(app), asyncio.TaskGroup() as tasks:
-        service: Service = app.state.service
         tasks.create_task(server.serve([listener]))
-        on_ready(service)
+        on_ready()
         await service.closing.wait()
         await service.drain(config.timeouts.drain_s)
         await server.let_websockets_close()
@@ -64,7 +66,7 @@ class _Server(uvicorn.Server):
         """Ours close themselves. Uvicorn would use 1012, and its reset could destroy the turns' endings in transit."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FAREWELL_S):
-                while any(isinstance(each, WebSocketsSansIOProtocol) for each in self.server_state.connections):
+                while any(isinstance(each, BoundedWebSocket) for each in self.server_state.connections):
                     await asyncio.sleep(0.02)
 
 

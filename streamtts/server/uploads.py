@@ -1,4 +1,4 @@
-"""Holds every HTTP request's body to a size, and its sender to a pace."""
+"""Holds every HTTP request's body to a size, all bodies to a budget, and each sender to a pace."""
 
 import asyncio
 
@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamtts.config import Config
 from streamtts.contract.speech import SpeechError
 from streamtts.server.responses import refuse
+from streamtts.session.budget import Holding
 
 
 class UploadLimits:
@@ -26,10 +27,10 @@ class UploadLimits:
         if declared.isdecimal() and float(declared) > self._max_bytes:
             await refuse(self._too_large(), scope, receive, send)
             return
-        size, more_body = 0, True
+        body, more_body = Holding(scope["app"].state.service.input), True
 
         async def limited_receive() -> Message:
-            nonlocal size, more_body
+            nonlocal more_body
             if not more_body:
                 return await receive()
             try:
@@ -37,13 +38,17 @@ class UploadLimits:
                     message = await receive()
             except TimeoutError:
                 raise SpeechError("stalled", f"the body stopped for {self._stall_s:g} s (timeouts.stall_s)") from None
-            size += len(message.get("body", b""))
+            size = body.size_bytes + len(message.get("body", b""))
             more_body = message.get("more_body", False)
             if size > self._max_bytes:
                 raise self._too_large()
+            body.resize(size)
             return message
 
-        await self._app(scope, limited_receive, send)
+        try:
+            await self._app(scope, limited_receive, send)
+        finally:
+            body.resize(0)
 
     def _too_large(self) -> SpeechError:
         return SpeechError("too_large", f"a request's body takes at most {self._max_bytes} bytes (limits.upload_bytes)")

@@ -1,7 +1,5 @@
 """The routes that list, store and delete named voices."""
 
-import asyncio
-
 from python_multipart.exceptions import FormParserError
 from starlette.datastructures import FormData, UploadFile
 from starlette.endpoints import HTTPEndpoint
@@ -18,7 +16,7 @@ from streamtts.voices.library import VoiceLibrary
 class Voices(HTTPEndpoint):
     async def get(self, request: Request) -> Response:
         library: VoiceLibrary = request.app.state.service.voices
-        return JSONResponse({"voices": [_describe(library, name) for name in await asyncio.to_thread(library.names)]})
+        return JSONResponse({"voices": [_describe(library, name) for name in await library.names()]})
 
     async def post(self, request: Request) -> Response:
         service: Service = request.app.state.service

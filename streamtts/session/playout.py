@@ -20,12 +20,12 @@ class Playout:
         self.first_audio_at_s: float | None = None
         self.dry_at_s = 0.0
         self._bytes_per_s = bytes_per_s
-        self._unsent_bytes = 0
+        self.unsent_bytes = 0
         self._gap_excused = True
 
     @property
     def unsent_s(self) -> float:
-        return self._unsent_bytes / self._bytes_per_s
+        return self.unsent_bytes / self._bytes_per_s
 
     def lead_s(self, now_s: float) -> float:
         """Audio made but not yet heard."""
@@ -34,7 +34,7 @@ class Playout:
     def put(self, event: Event) -> None:
         self.events.append(event)
         if isinstance(event, bytes):
-            self._unsent_bytes += len(event)
+            self.unsent_bytes += len(event)
 
     def take(self) -> Event:
         event = self.events.popleft()
@@ -48,7 +48,7 @@ class Playout:
             duration_s = len(event) / self._bytes_per_s
             self.dry_at_s = max(self.dry_at_s, now_s) + duration_s
             self.sent_s += duration_s
-            self._unsent_bytes -= len(event)
+            self.unsent_bytes -= len(event)
         return event
 
     def excuse_gap(self) -> None:
@@ -57,4 +57,4 @@ class Playout:
 
     def clear(self) -> None:
         self.events.clear()
-        self._unsent_bytes = 0
+        self.unsent_bytes = 0

@@ -1,70 +1,76 @@
-"""The running model and the turns open on it: what every protocol, and `streamtts say`, speaks through."""
+"""A front's open turns: what every protocol, and the Python library, speaks through."""
 
 import asyncio
 import contextlib
-import logging
 import os
-import traceback
-from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from streamtts.config import Config
+from streamtts.contract.link import Link
+from streamtts.contract.messages import Closing, Report
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
-from streamtts.runtime.admission import Admission
-from streamtts.runtime.pipeline import Pipeline
-from streamtts.session.turn import Report, Turn
+from streamtts.session.budget import Budget
+from streamtts.session.turn import BYTES_PER_CHAR, Turn
 from streamtts.voices.library import VoiceLibrary
 
-log = logging.getLogger(__name__)
+# How long the loop rests between two bouts of work that make no audio.
+REST_S = 0.001
 
 
 class Service:
-    def __init__(self, config: Config, pipeline: Pipeline) -> None:
-        limits = config.limits
-        seats = limits.turns or pipeline.capacity
-        self.config = config
-        self.pipeline = pipeline
+    def __init__(self, config: Config, link: Link, fronts: int = 1) -> None:
+        """Each of several `fronts` keeps to an equal part of the budgets of memory."""
+        limits, description = config.limits, link.description
+        self.config, self.link, self.info = config, link, description.info
         self.voices = VoiceLibrary(
-            pipeline,
+            link,
             Path(os.path.expanduser(config.voice_dir)),
             config.voice_aliases,
             max_voices=limits.voices,
             max_reference_s=limits.reference_s,
         )
-        self.admission = Admission(seats, seats if limits.queued_turns is None else limits.queued_turns)
         self.turns: set[Turn] = set()
-        self.on_report: Callable[[Report], None] = lambda report: None
-        # Set once no new turn is taken: the server is draining, or `failure` says why an actor is lost.
+        # The largest request that the other limits allow must fit: its body, and its turn's text and clip.
+        largest_bytes = 2 * max(limits.upload_bytes, limits.message_bytes) + BYTES_PER_CHAR * limits.text_chars
+        self.input = Budget(max(limits.total_input_bytes // fronts, largest_bytes), "limits.total_input_bytes")
+        self.unsent = Budget(limits.total_unsent_bytes // fronts, "limits.total_unsent_bytes")
+        # Set once no new turn is taken: the server is draining, or `failure` says why the device is lost.
         self.closing = asyncio.Event()
         self.failure: str | None = None
         self._emptied = asyncio.Event()
+        self._resting = asyncio.Lock()
+        link.on_closing = self._close
 
     def open(self, options: TurnOptions, protocol: str) -> Turn:
-        """Opens a turn, or raises SpeechError.
+        """Opens a turn, or raises SpeechError. `protocol` labels the turn in logs and metrics.
 
-        `protocol` labels the turn in logs and metrics. A bad voice or a wait in the queue that runs out comes
-        later, as the turn's ending, but before any audio.
+        A full server or a bad voice comes later, as the turn's ending, but before any audio.
         """
         try:
             self._check_options(options)
-            self._check_room()
+            self.check_running()
+            turn = Turn(self, options, protocol)
         except SpeechError as error:
-            self.on_report(Report(protocol=protocol, outcome=error.code))
+            self.link.send(Report(protocol=protocol, outcome=error.code, key_name=options.key_name))
             raise
-        turn = Turn(self, options, protocol)
         self.turns.add(turn)
         return turn
 
     def retire(self, turn: Turn, report: Report) -> None:
         self.turns.remove(turn)
-        self.on_report(report)
+        self.link.send(report)
         if not self.turns:
             self._emptied.set()
 
     def check_running(self) -> None:
         if self.closing.is_set():
             raise SpeechError("shutting_down", "the server is shutting down")
+
+    async def rest(self) -> None:
+        """For work that no seat bounds. Its turns go one at a time, so any number of them delay others as one does."""
+        async with self._resting:
+            await asyncio.sleep(REST_S)
 
     async def drain(self, timeout_s: float) -> None:
         """Takes no new turns, lets the open ones finish, and fails those that outlast the timeout."""
@@ -82,17 +88,14 @@ class Service:
         for turn in list(self.turns):
             turn.fail(code, f"the server {how} before the turn ended")
 
-    @staticmethod
-    def log_fault(error: Exception) -> None:
-        """Logs where a bug struck, but not the exception's message, which may quote a user's text."""
-        log.error("a turn failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-
-    async def watch(self) -> None:
-        self.failure = await self.pipeline.failure()
-        self.abort()
+    def _close(self, closing: Closing) -> None:
+        self.failure = closing.failure
+        self.closing.set()
+        if not closing.drain:
+            self.abort()
 
     def _check_options(self, options: TurnOptions) -> None:
-        info, limit = self.pipeline.info, self.config.limits.description_chars
+        info, limit = self.info, self.config.limits.description_chars
         asked = {"reference": options.reference, "description": options.description, "logprobs": options.logprobs}
         for feature, value in asked.items():
             if value and feature not in info.features:
@@ -100,25 +103,3 @@ class Service:
                 raise SpeechError("unsupported", f"the model {info.name} does not support {what}")
         if len(options.description) > limit:
             raise SpeechError("too_long", f"`description` takes at most {limit} characters (limits.description_chars)")
-
-    def _check_room(self) -> None:
-        self.check_running()
-        if len(self.turns) >= self.config.limits.open_turns:
-            raise SpeechError("overloaded", f"the server is full: {len(self.turns)} turns are open (limits.open_turns)")
-        self.admission.check()
-
-
-@contextlib.asynccontextmanager
-async def running(config: Config, pipeline: Pipeline) -> AsyncIterator[Service]:
-    """Starts and warms up a loaded pipeline, and stops it on the way out."""
-    try:
-        await pipeline.start()
-        service = Service(config, pipeline)
-        watcher = asyncio.create_task(service.watch())
-        try:
-            yield service
-        finally:
-            watcher.cancel()
-            service.abort()
-    finally:
-        await pipeline.stop()

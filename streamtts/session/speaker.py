@@ -1,20 +1,17 @@
 """Speaks one turn's pieces, one segment at a time and in one voice."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamtts.audio.stream import Converter
+from streamtts.contract.link import Link
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import Audio, Reason, Reference, Sampling, SegmentRequest
 from streamtts.session.playout import Event
 from streamtts.text.segmenter import Piece
 from streamtts.text.words import WordTimer
 from streamtts_client.messages import Codes, Started, Word, Words
-
-if TYPE_CHECKING:
-    from streamtts.runtime.pipeline import Pipeline
 
 SILENCE_PEAK = 0.003  # -50 dBFS
 # A turn with no voice adopts its own segments up to this length, as an opening "Sure!" is too little to clone.
@@ -24,7 +21,7 @@ ADOPTED_S = 5
 class Speaker:
     def __init__(
         self,
-        pipeline: "Pipeline",
+        link: Link,
         options: TurnOptions,
         started: Started,
         emit: Callable[[Event], None],
@@ -35,16 +32,16 @@ class Speaker:
         self.reason: Reason = "stop"
         self.segments = 0
         self.engine_seconds = 0.0
-        self._pipeline = pipeline
+        self._link, info = link, link.description.info
         self._adopted: list[Reference] = []
         self._options = options
         self._emit = emit
         self._sampling = Sampling(
             seed=started.seed, temperature=options.temperature, top_k=options.top_k, top_p=options.top_p
         )
-        self._converter = Converter(pipeline.info.sample_rate, started.sample_rate, options.encoding, options.speed)
+        self._converter = Converter(info.sample_rate, started.sample_rate, options.encoding, options.speed)
         self._timer = WordTimer(options.speed) if options.word_times else None
-        self._max_silent_samples = max_silence_s * pipeline.info.sample_rate
+        self._max_silent_samples = max_silence_s * info.sample_rate
 
     @property
     def audio_seconds(self) -> float:
@@ -74,7 +71,7 @@ class Speaker:
         )
         self.segments += 1
         silent_samples = 0
-        with self._pipeline.speak(request) as segment:
+        with self._link.speak(request) as segment:
             async for item in segment:
                 if not isinstance(item, Audio):
                     self._emit(Codes(self._options.id, item.codes, item.logprobs))
@@ -97,7 +94,7 @@ class Speaker:
     def _adopt(self, segment: Reference) -> None:
         parts = [*self._adopted, segment]
         self.reference = Reference(" ".join(x.text for x in parts), np.concatenate([x.frames for x in parts]))
-        is_short = len(self.reference.frames) < ADOPTED_S * self._pipeline.family.frames_per_second
+        is_short = len(self.reference.frames) < ADOPTED_S * self._link.description.frames_per_second
         self._adopted = parts if is_short else []
 
     def _emit_audio(self, audio: bytes) -> None:
@@ -110,5 +107,4 @@ class Speaker:
 
 
 def _is_silent(samples: np.ndarray) -> bool:
-    # NumPy gives up the GIL on more than 500 elements, and winning it back from the engine is the costly part.
-    return bool(np.abs(samples[:: len(samples) // 400 + 1]).max(initial=0.0) < SILENCE_PEAK)
+    return bool(np.abs(samples).max(initial=0.0) < SILENCE_PEAK)

@@ -7,10 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Self
 
-from msgspec import Struct, structs
+from msgspec import structs
 
+from streamtts.contract.link import Job
+from streamtts.contract.messages import Report
 from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import Reference, SpeechError
+from streamtts.contract.speech import Reference, SpeechError, as_speech_error
+from streamtts.session.budget import Holding
 from streamtts.session.playout import Event, Playout
 from streamtts.session.speaker import Speaker
 from streamtts.text.script import Mark, Script
@@ -24,18 +27,10 @@ if TYPE_CHECKING:
 MAX_UNSENT_EVENTS = 1024
 # Giving up on a boundary may cut a word or a number in two, so it waits until the listener has only this much left.
 CUT_LEAD_S = 1.0
-
-
-class Report(Struct, kw_only=True):
-    """What is logged and counted of a turn: nothing that its client wrote."""
-
-    protocol: str
-    outcome: str
-    chars: int = 0
-    segments: int = 0
-    audio_s: float = 0.0
-    first_audio_s: float | None = None
-    underruns: int = 0
+# The most that Python takes to hold a character.
+BYTES_PER_CHAR = 4
+# Pieces with nothing to say, and flushes, that a turn may work through in a row before it rests.
+SILENT_BOUT = 8
 
 
 class Turn:
@@ -45,7 +40,7 @@ class Turn:
     """
 
     def __init__(self, service: "Service", options: TurnOptions, protocol: str) -> None:
-        config, info, text_wait_s = service.config, service.pipeline.info, options.text_wait_s
+        config, info, text_wait_s = service.config, service.info, options.text_wait_s
         seed = secrets.randbelow(PICKED_SEED_LIMIT) if options.seed is None else options.seed
         self.started = Started(options.id, options.sample_rate or info.sample_rate, options.encoding, seed)
         # Called when `take` has something again after having had nothing.
@@ -60,12 +55,17 @@ class Turn:
         self._script = Script(info)
         self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[options.encoding])
         self._speaker = Speaker(
-            service.pipeline,
+            service.link,
             structs.replace(options, reference=None),  # so that an uploaded clip is freed once it is encoded
             self.started,
             self._emit,
             max_silence_s=math.inf if config.random_weights else config.limits.silence_s,
         )
+        self._key_name = options.key_name
+        self._place: Job | None = None
+        self._seat: Job | None = None
+        self._held_input, self._held_audio = Holding(service.input), Holding(service.unsent)
+        self._held_input.resize(len(options.reference.audio) if options.reference else 0)
         self._chars = 0
         self._input_open = True
         self._retired = False
@@ -112,6 +112,7 @@ class Turn:
     def take(self) -> Event:
         """The next event, which from now on counts as sent. Needs `has_events`."""
         event = self._playout.take()
+        self._held_audio.resize(min(self._held_audio.size_bytes, self._playout.unsent_bytes))
         self._output_left.set()
         if isinstance(event, Done | Error):
             self._retire(event)
@@ -136,15 +137,20 @@ class Turn:
         if not self._input_open:
             return
         self._chars += chars
-        if self._chars > self._limits.text_chars:
-            self.fail("too_long", f"a turn takes at most {self._limits.text_chars} characters (limits.text_chars)")
-            return
+        try:
+            if self._chars > (limit := self._limits.text_chars):
+                raise SpeechError("too_long", f"a turn takes at most {limit} characters (limits.text_chars)")
+            self._held_input.grow(BYTES_PER_CHAR * chars)
+        except SpeechError as error:
+            return self.fail(error.code, error.message)
         self._script.push(item)
         self._input_at_s = monotonic()
         self._cut_at_s = self._input_at_s + self._text_wait_s
         self._input_came.set()
 
     def _emit(self, event: Event) -> None:
+        if isinstance(event, bytes):  # only what is already waiting counts, so a reader that keeps up is never refused
+            self._held_audio.resize(self._playout.unsent_bytes)
         self._playout.put(event)
         if len(self._playout.events) == 1:
             self.on_event()
@@ -162,10 +168,16 @@ class Turn:
             return
         self._retired = True
         self._input_open = False
+        self._held_input.resize(0)
+        self._held_audio.resize(0)
+        self._give_up_seat()
+        if self._place:
+            self._place.cancel()
         first_audio_at_s, speakable_at_s = self._playout.first_audio_at_s, self._speakable_at_s
         report = Report(
             protocol=self._protocol,
             outcome=ending.reason if isinstance(ending, Done) else ending.code,
+            key_name=self._key_name,
             chars=self._chars,
             segments=self._speaker.segments,
             audio_s=self._playout.sent_s,
@@ -178,31 +190,30 @@ class Turn:
         ending: Done | Error
         speaker = self._speaker
         try:
+            self._place = await self._service.link.open_turn()
             speaker.reference = await self._resolve_voice(options)
             del options
+            self._held_input.resize(BYTES_PER_CHAR * self._chars)
             self._emit(self.started)
             await self._speak()
             ending = Done(self.started.id, speaker.reason, speaker.audio_seconds, speaker.engine_seconds)
-        except SpeechError as error:
-            ending = Error(self.started.id, error.code, error.message)
         except Exception as error:
-            self._service.log_fault(error)
-            ending = Error(self.started.id, "internal", "the server failed while speaking this turn")
-        finally:
-            self._service.admission.release(self)
+            refusal = as_speech_error(error)
+            ending = Error(self.started.id, refusal.code, refusal.message)
+        self._give_up_seat()
         self._input_open = False
         self._emit(ending)
         await self._wait_for_reader(lambda: self._retired)
 
     async def _resolve_voice(self, options: TurnOptions) -> Reference | None:
         if options.reference is not None:
-            await self._take_seat()  # the encoder's work is bounded by admission too
             return await self._service.voices.encode(options.reference.audio, options.reference.text)
         if options.description and options.voice == "default":
             return None
         return await self._service.voices.resolve(options.voice)
 
     async def _speak(self) -> None:
+        silent_items = 0
         while (item := await self._next_input()) is not Mark.END:
             await self._wait_for_reader(self._has_room)
             if isinstance(item, Mark):
@@ -210,10 +221,13 @@ class Turn:
                 self._emit(Flushed(self.started.id))
             elif item.spoken:
                 await self._say(item)
+                silent_items = 0
                 continue
             else:
                 await self._speaker.say(item, None)
-            await asyncio.sleep(0)  # a long run of these would never wait, and so hold up every other turn
+            silent_items += 1
+            if not silent_items % SILENT_BOUT:
+                await self._service.rest()
         self._speaker.flush()
 
     async def _say(self, piece: Piece) -> None:
@@ -221,14 +235,15 @@ class Turn:
         while self._paced and (excess_s := self._playout.lead_s(monotonic()) - self._limits.paced_lead_s) > 0.01:
             await asyncio.sleep(excess_s)
             await self._wait_for_reader(lambda: not self.has_events)
-        await self._take_seat()
+        if not self._seat:
+            self._seat = await self._service.link.take_seat(self._key_name, resuming=self._speaker.segments > 0)
         now_s = monotonic()
         await self._speaker.say(piece, now_s + self._playout.lead_s(now_s) if self._speaker.segments else None)
 
-    async def _take_seat(self) -> None:
-        resuming = self._speaker.segments > 0
-        timeout_s = self._timeouts.stall_s if resuming else self._timeouts.queue_s
-        await self._service.admission.acquire(self, timeout_s, resuming=resuming)
+    def _give_up_seat(self) -> None:
+        if self._seat:
+            self._seat.cancel()
+            self._seat = None
 
     def _has_room(self) -> bool:
         return self._playout.unsent_s < self._limits.unsent_audio_s and len(self._playout.events) < MAX_UNSENT_EVENTS
@@ -269,7 +284,7 @@ class Turn:
         if now_s < self._playout.dry_at_s:
             until_s = min(until_s, self._playout.dry_at_s)
         else:
-            self._service.admission.release(self)
+            self._give_up_seat()
         wake.clear()
         # Timers count whole milliseconds, and one that fired early would spin.
         timer = asyncio.get_running_loop().call_later(until_s - now_s + 0.001, wake.set)

@@ -142,7 +142,10 @@ def kill_process(replica):
 
 def kill_engine(replica):
     """The process lives on, so only the health check can tell Ray."""
-    ask(replica, lambda state: setattr(state.service.pipeline.family, "step", lambda *_: sys.exit()))
+    ask(
+        replica,
+        lambda state: setattr(sys.modules["streamtts.models.higgs.family"].Higgs, "step", lambda *_: sys.exit()),
+    )
 
 
 @pytest.mark.parametrize(

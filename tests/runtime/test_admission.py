@@ -4,36 +4,35 @@ import random
 import pytest
 
 from streamtts.contract.speech import SpeechError
-from streamtts.runtime.admission import Admission
+from streamtts.runtime.admission import Places
 
 
 @pytest.mark.parametrize("seed", range(20))
 async def test_random_arrivals_timeouts_and_cancels_never_overfill_or_lose_a_seat(seed):
-    rng, admission = random.Random(seed), Admission(seats=3, queue_depth=2)
+    rng, admission = random.Random(seed), Places(3, 2, "full")
     speaking, tasks, served = set(), [], []
 
     async def turn(name, resuming, timeout_s, ticks):
         try:
-            await admission.acquire(name, timeout_s, resuming=resuming)
-            speaking.add(name)
-            served.append(name)
-            for _ in range(ticks):
-                await asyncio.sleep(0)
+            async with admission.hold(timeout_s, resuming=resuming):
+                speaking.add(name)
+                served.append(name)
+                for _ in range(ticks):
+                    await asyncio.sleep(0)
         except SpeechError as error:
             assert error.code == "overloaded"
             assert not resuming or timeout_s == 0
         finally:
             speaking.discard(name)
-            admission.release(name)
 
     for name in range(300):
         tasks.append(asyncio.create_task(turn(name, rng.random() < 0.2, rng.choice([0, 600]), rng.randrange(12))))
         if rng.random() < 0.4:
             rng.choice(tasks[-6:]).cancel()
         await asyncio.sleep(0)
-        assert len(speaking) <= admission.seated <= 3
-        assert admission.seated == 3 or not admission.queued
+        assert len(speaking) <= admission.taken <= 3
+        assert admission.taken == 3 or not admission.queued
     await asyncio.wait(tasks)
     assert not any(task.exception() for task in tasks if not task.cancelled())
-    assert (admission.seated, admission.queued) == (0, 0)
+    assert (admission.taken, admission.queued) == (0, 0)
     assert 50 < len(served) < 300

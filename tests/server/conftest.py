@@ -15,3 +15,10 @@ def nano(_patient_server):
     """A shared server with no short timeout. Every test must leave it holding nothing."""
     yield _patient_server
     wait_until(_patient_server.is_idle)
+
+
+@pytest.fixture(scope="session")
+def designer():
+    """nano, made to say that it takes a description."""
+    with serving(info={"features": frozenset({"description"})}, timeouts=PATIENT, hang_timeout_s=600) as server:
+        yield server

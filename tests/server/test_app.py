@@ -11,6 +11,7 @@ import uvicorn
 
 import streamtts_client
 from streamtts.config import load_config
+from streamtts.models.higgs.family import Higgs
 from streamtts.runtime.warmups import WARMUPS
 from streamtts.server.app import create_app
 from streamtts.server.listener import listen, url
@@ -113,7 +114,7 @@ async def test_the_probes_fail_once_an_actor_is_lost(tmp_path, monkeypatch):
     app = create_app(load_config(None, {"warmups": [], "voice_dir": str(tmp_path)}))
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
     async with app.router.lifespan_context(app), client:
-        monkeypatch.setattr(app.state.service.pipeline.family, "step", lambda *arguments: sys.exit())
+        monkeypatch.setattr(Higgs, "step", lambda *arguments: sys.exit())
         request = {"input": "Hello.", "response_format": "pcm"}
         assert (await client.post("/v1/audio/speech", json=request)).status_code == 500
         for path in ("/ready", "/health"):

@@ -5,9 +5,10 @@ import base64
 import pytest
 
 from streamtts.server.protocols import cartesia
+from streamtts.session.service import Service
 from tests.server.vendors import RAW, cartesia_socket
-from tests.server.wire import LONG_TEXT, SENTENCE, Gate, record_requests
-from tests.serving import eventually
+from tests.server.wire import LONG_TEXT, PATIENT, SENTENCE, Gate, record_requests
+from tests.serving import eventually, serving
 
 
 @pytest.fixture
@@ -162,16 +163,19 @@ async def test_a_dropped_socket_cancels_its_contexts(nano, socket):
     assert await eventually(nano.is_idle)
 
 
-async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(nano, socket, monkeypatch):
-    starts, open_turn = [], nano.service.open
-    monkeypatch.setattr(nano.service, "open", lambda start, *a, **k: starts.append(start) or open_turn(start, *a, **k))
+async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(monkeypatch):
+    opened, open_turn = [], Service.open
+    monkeypatch.setattr(Service, "open", lambda *arguments: opened.append(arguments[1]) or open_turn(*arguments))
     monkeypatch.setattr(cartesia, "HEARTBEAT_S", 0.01)
-    await socket.send("a", more=True)
-    await socket.sync()
-    async with cartesia_socket(nano, user_agent_header="LiveKit Agents Cartesia Plugin/1.8.9") as livekit:
-        await livekit.send("a", more=True)
-        for _ in range(3):
-            assert (await livekit.until("a", "timestamps"))["word_timestamps"] == {"words": [], "start": [], "end": []}
-    await socket.sync()
-    assert [start.paced for start in starts] == [False, True]
+    with serving(fronts=0, timeouts=PATIENT) as server:
+        async with cartesia_socket(server) as socket:
+            await socket.send("a", more=True)
+            await socket.sync()
+            async with cartesia_socket(server, user_agent_header="LiveKit Agents Cartesia Plugin/1.8.9") as livekit:
+                await livekit.send("a", more=True)
+                for _ in range(3):
+                    beat = await livekit.until("a", "timestamps")
+                    assert beat["word_timestamps"] == {"words": [], "start": [], "end": []}
+            await socket.sync()
+    assert [options.paced for options in opened] == [False, True]
     assert not socket.of("a")

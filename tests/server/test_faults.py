@@ -58,7 +58,7 @@ async def test_a_failed_batch_fails_only_its_own_turns(one_at_a_time, monkeypatc
             await one.until("audio", victim)
             await eventually(lambda: gate.is_holding)
             same_socket, other_socket = await one.start("Hello."), await two.start("Hello.")
-            await eventually(lambda: server.service.admission.seated == 3)
+            await eventually(lambda: server.seats.taken == 3)
             raise_once(monkeypatch, *target(server, actor), error)
         assert (await one.finish(victim)).outcome == "internal"
         assert (await one.finish(same_socket)).outcome == (await two.finish(other_socket)).outcome == "stop"
@@ -114,7 +114,7 @@ async def test_a_lost_actor_fails_every_turn_and_closes_the_sockets(cloner, monk
                 await wire.start(reference=reference())
             assert await wire.close_code() == await unused.close_code() == 1011
         released.set()
-        assert f"{actor} {fate}" in server.service.failure
+        assert f"{actor} {fate}" in server.device.failure
     assert {turn.outcome for turn in wire.turns.values()} == {"internal"}
 
 

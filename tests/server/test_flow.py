@@ -53,7 +53,7 @@ async def test_turns_that_are_open_and_idle_do_not_starve_the_server():
             paused = await wire.start("Hello.", end=False)
             await wire.send("flush", paused)
             await wire.until("flushed", paused)
-            await eventually(lambda: server.service.admission.seated == 0)
+            await eventually(lambda: server.seats.taken == 0)
             assert (await wire.speak("Hello.")).outcome == "stop"
             for turn in (paused, unused[0]):
                 await wire.send("text", turn, text="Goodbye.")
@@ -63,19 +63,19 @@ async def test_turns_that_are_open_and_idle_do_not_starve_the_server():
 
 async def test_a_turn_that_resumes_on_a_full_server_goes_ahead_of_the_queue(monkeypatch):
     with serving(limits={"turns": 1, "queued_turns": 1}, timeouts=PATIENT) as server:
-        admission, requests = server.service.admission, record_requests(server, monkeypatch)
+        seats, requests = server.seats, record_requests(server, monkeypatch)
         async with connect(server) as wire:
             paused = await wire.start("One.", end=False)
             await wire.send("flush", paused)
             await wire.until("flushed", paused)
-            await eventually(lambda: admission.seated == 0)
+            await eventually(lambda: seats.taken == 0)
             with Gate(server, monkeypatch):
                 await wire.start("Two.")
                 new = await wire.start("Four.")
-                await eventually(lambda: admission.queued == 1)
+                await eventually(lambda: seats.queued == 1)
                 await wire.send("text", paused, text="Three.")
                 await wire.send("end", paused)
-                await eventually(lambda: admission.queued == 2)
+                await eventually(lambda: seats.queued == 2)
             await wire.finish(new)
     assert [request.text.lower() for request in requests] == ["one.", "two.", "three.", "four."]
 
@@ -136,7 +136,7 @@ async def test_text_left_waiting_is_spoken_after_a_timeout_and_the_turn_stays_op
 
 async def test_the_timeout_cuts_no_number_in_two_while_the_listener_has_audio_left(monkeypatch):
     monkeypatch.setattr(Playout, "lead_s", lambda playout, now_s: 600.0)
-    with serving(timeouts=PATIENT | {"text_wait_s": 0.01}) as server:
+    with serving(fronts=0, timeouts=PATIENT | {"text_wait_s": 0.01}) as server:
         async with connect(server) as wire:
             turn = await wire.start("Pay $1,", end=False)
             await wire.until("started", turn)

@@ -10,12 +10,11 @@ import httpx
 import numpy as np
 import pytest
 import soxr
-from msgspec.structs import replace
 
 from streamtts.contract.speech import Sampling
 from tests.recordings import play, similarity
 from tests.server.vendors import RAW, cartesia, http, openai, post, refusal, stream
-from tests.server.wire import LONG_TEXT, PATIENT, Gate, record_requests
+from tests.server.wire import LONG_TEXT, PATIENT, Gate, is_voice, record_requests
 from tests.serving import serving, wait_until
 
 MP3 = {"container": "mp3", "sample_rate": 44100, "bit_rate": 128000}
@@ -83,12 +82,12 @@ def test_a_cartesia_file_has_the_rate_that_it_announces(nano, plain, output):
     assert similarity(play(data, 8000), soxr.resample(plain, 24000, 8000)) > 0.95
 
 
-def test_pcm_is_24_khz_whatever_the_models_rate(nano, monkeypatch):
+def test_pcm_is_24_khz_whatever_the_models_rate(nano):
     info = nano.pipeline.info
     samples = len(post(nano, cartesia(output_format=RAW | {"sample_rate": info.sample_rate})).content) // 2
     for model_rate in (24000, 44100, 48000):
-        monkeypatch.setattr(nano.pipeline, "info", replace(info, sample_rate=model_rate))
-        assert len(post(nano, openai()).content) == 2 * round(samples / model_rate * 24000)
+        with serving(info={"sample_rate": model_rate}) as server:
+            assert len(post(server, openai()).content) == 2 * round(samples / model_rate * 24000)
 
 
 def test_server_sent_events_carry_the_file_and_then_done(nano):
@@ -108,15 +107,14 @@ def test_our_options_reach_the_model_and_unknown_or_null_fields_do_not_matter(na
     extras = {"language": None, "reference": None, "anything": [1], "voice": {"id": "slow"}}
     post(nano, protocol(speed=2, generation_config={"speed": 2, "volume": 1}, **options, **extras)).raise_for_status()
     assert (requests[0].sampling, requests[0].speed) == (Sampling(**options), 2)
-    assert requests[0].reference is nano.pipeline.voices["slow"]
+    assert is_voice(requests[0].reference, nano.pipeline.voices["slow"])
 
 
-def test_instructions_are_the_description_only_for_a_model_that_takes_one(nano, monkeypatch):
-    requests = record_requests(nano, monkeypatch)
-    post(nano, openai(instructions="A calm voice.")).raise_for_status()
-    monkeypatch.setattr(nano.pipeline, "info", replace(nano.pipeline.info, features=frozenset({"description"})))
-    post(nano, openai(instructions="A calm voice.")).raise_for_status()
-    assert [request.description for request in requests] == ["", "A calm voice."]
+def test_instructions_are_the_description_only_for_a_model_that_takes_one(nano, designer, monkeypatch):
+    for server, description in [(nano, ""), (designer, "A calm voice.")]:
+        requests = record_requests(server, monkeypatch)
+        post(server, openai(instructions="A calm voice.")).raise_for_status()
+        assert [request.description for request in requests] == [description]
 
 
 def test_open_webui_finds_the_models_and_voices(nano):
@@ -162,7 +160,7 @@ def test_a_refusal_that_comes_from_the_turn_is_still_a_4xx(nano, protocol):
     assert refusal(post(nano, protocol(voice="nobody")))[:2] == (400, "unknown_voice")
     assert refusal(post(nano, protocol(reference={"audio": "AAAA", "text": None})))[:2] == (400, "unsupported")
     assert refusal(post(nano, protocol("Hello there. Привет.")))[:2] == (400, "unsupported_text")
-    assert refusal(post(nano, protocol("a" * (nano.service.config.limits.text_chars + 1))))[:2] == (400, "too_long")
+    assert refusal(post(nano, protocol("a" * (nano.config.limits.text_chars + 1))))[:2] == (400, "too_long")
 
 
 @pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav"])
@@ -179,7 +177,7 @@ def test_audio_comes_while_it_is_being_made_and_a_dropped_client_cancels_its_tur
         gate.allow(30)
         with stream(nano, protocol(LONG_TEXT)) as response:
             assert next(response.iter_raw())
-        wait_until(lambda: not nano.service.turns)
+        wait_until(lambda: not nano.metric("turns_open"))
     wait_until(nano.is_idle)
     assert gate.steps < 100
 
@@ -213,12 +211,11 @@ def test_a_failure_in_the_second_sentence_breaks_the_body(nano, monkeypatch, pro
 
 
 @EVERY_BODY
-def test_a_turn_that_is_stopped_from_outside_breaks_the_body(nano, monkeypatch, protocol):
-    with Gate(nano, monkeypatch) as gate:
+def test_a_turn_that_is_stopped_from_outside_breaks_the_body(monkeypatch, protocol):
+    with serving(timeouts=PATIENT) as server, Gate(server, monkeypatch) as gate:
         gate.allow(30)
-        with stream(nano, protocol(LONG_TEXT)) as response, pytest.raises(httpx.TransportError):
-            (turn,) = nano.service.turns
-            nano.loop.call_soon_threadsafe(turn.fail, "shutting_down", "")
+        with stream(server, protocol(LONG_TEXT)) as response, pytest.raises(httpx.TransportError):
+            server.close()
             response.read()
 
 

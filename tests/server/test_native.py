@@ -6,9 +6,8 @@ import random
 import httpx
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
-from tests.server.wire import FIRST_AUDIO_STEPS, LONG_TEXT, SENTENCE, Gate, Heard, connect, record_requests
+from tests.server.wire import FIRST_AUDIO_STEPS, LONG_TEXT, SENTENCE, Gate, Heard, connect, is_voice, record_requests
 from tests.serving import eventually
 
 
@@ -128,16 +127,15 @@ async def test_a_bad_option_ends_its_turn_by_name_and_never_reaches_the_model(na
     assert not requests
 
 
-async def test_a_description_designs_the_default_voice_styles_another_and_has_a_limit(nano, monkeypatch):
-    monkeypatch.setattr(nano.pipeline, "info", replace(nano.pipeline.info, features=frozenset({"description"})))
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
+async def test_a_description_designs_the_default_voice_styles_another_and_has_a_limit(designer, monkeypatch):
+    requests = record_requests(designer, monkeypatch)
+    async with connect(designer) as wire:
         await wire.speak("Hi.", description="warm")
         await wire.speak("Hi.", description="warm", voice="slow")
         too_long = await wire.speak("Hi.", description="x" * 2001)
     designed, styled = requests
     assert designed.description == styled.description == "warm"
-    assert designed.reference is None and styled.reference is nano.pipeline.voices["slow"]
+    assert designed.reference is None and is_voice(styled.reference, designer.pipeline.voices["slow"])
     assert too_long.outcome == "too_long" and "limits.description_chars" in too_long.ending["message"]
 
 

@@ -8,8 +8,14 @@ import torch
 
 from streamtts.bench.sentences import SENTENCES
 from streamtts.bench.wer import packed_word_error
-from tests.server.wire import PATIENT, SENTENCE, connect, record_requests
+from tests.server.wire import PATIENT, SENTENCE, connect, is_voice, record_requests
 from tests.serving import serving
+
+
+@pytest.fixture(scope="module")
+def unvoiced():
+    with serving(voices={"unreferenced": None}, timeouts=PATIENT, hang_timeout_s=600) as server:
+        yield server
 
 
 async def speak_all(server, texts, clients, **options):
@@ -64,37 +70,37 @@ async def test_a_voice_is_one_speaker_across_sentences_turns_and_restarts(nano, 
         before = await wire.speak(text)
         await wire.speak("Anything else?", seed=2)
     assert [request.index for request in requests] == [0, 1, 2, 0]
-    assert all(request.reference is nano.pipeline.voices["default"] is not None for request in requests)
+    assert all(is_voice(request.reference, nano.pipeline.voices["default"]) for request in requests)
     with serving(timeouts=PATIENT) as restarted:
         async with connect(restarted) as wire:
             after = await wire.speak(text)
     assert np.abs(after.samples.astype(int) - before.samples).max() < 100
 
 
-async def test_a_voice_is_pinned_when_its_turn_starts(nano, monkeypatch):
-    requests, slow = record_requests(nano, monkeypatch), nano.pipeline.voices["slow"]
-    async with connect(nano) as wire:
+async def test_a_voice_is_pinned_when_its_turn_starts(unvoiced, monkeypatch):
+    requests, voices = record_requests(unvoiced, monkeypatch), unvoiced.pipeline.voices
+    slow = voices["slow"]
+    async with connect(unvoiced) as wire:
         turn = await wire.start(voice="slow")
         await wire.until("started", turn)
-        monkeypatch.setitem(nano.pipeline.voices, "slow", nano.pipeline.voices["fast"])
+        monkeypatch.setitem(voices, "slow", voices["fast"])
         await wire.send("text", turn, text="Hello. Goodbye.")
         await wire.send("end", turn)
         await wire.finish(turn)
-    assert [request.reference is slow for request in requests] == [True, True]
+    assert [is_voice(request.reference, slow) for request in requests] == [True, True]
 
 
-async def test_a_voice_with_no_reference_adopts_its_first_five_seconds(nano, monkeypatch):
-    monkeypatch.setitem(nano.pipeline.voices, "default", None)
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
-        opening = await wire.speak("Good morning.")
-        await wire.speak(f"Good morning. {SENTENCE * 3} Come in. Sit down.")
+async def test_a_voice_with_no_reference_adopts_its_first_five_seconds(unvoiced, monkeypatch):
+    requests = record_requests(unvoiced, monkeypatch)
+    async with connect(unvoiced) as wire:
+        opening = await wire.speak("Good morning.", voice="unreferenced")
+        await wire.speak(f"Good morning. {SENTENCE * 3} Come in. Sit down.", voice="unreferenced")
     _, first, second, third, *_, fifth, sixth = requests
     assert first.reference is None
     assert second.reference.text == first.text
     assert len(second.reference.frames) * 1024 == len(opening.samples)
     assert third.reference.text == f"{first.text} {second.text}"
-    assert fifth.reference is sixth.reference
+    assert is_voice(fifth.reference, sixth.reference)
     assert 5 <= len(sixth.reference.frames) * 1024 / 22050 < 8
 
 
@@ -111,11 +117,10 @@ def never_stop(server, monkeypatch):
     monkeypatch.setattr(family, "step", endless)
 
 
-async def test_a_model_that_babbles_is_cut_off_by_text_length_and_the_turn_goes_on(nano, monkeypatch):
-    monkeypatch.setitem(nano.pipeline.voices, "unreferenced", None)
-    never_stop(nano, monkeypatch)
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
+async def test_a_model_that_babbles_is_cut_off_by_text_length_and_the_turn_goes_on(unvoiced, monkeypatch):
+    never_stop(unvoiced, monkeypatch)
+    requests = record_requests(unvoiced, monkeypatch)
+    async with connect(unvoiced) as wire:
         turn = await wire.speak("Okay. Fine.", voice="unreferenced")
     assert turn.outcome == "length"
     assert 6 < turn.seconds < 10

@@ -131,7 +131,7 @@ def test_damaged_uploads_are_stored_or_refused_and_never_a_500(cloner, client):
 def test_another_process_sees_a_voice_at_once_and_its_death_in_an_upload_loses_none(cloner, client, model, monkeypatch):
     # The other server stops for good at the last moment before a replacement would take effect.
     stall = "import os, threading; os.fsync = lambda _: (print('syncing', flush=True), threading.Event().wait())"
-    with server_process(prelude=stall, model=model, voice_dir=cloner.service.config.voice_dir) as other:
+    with server_process(prelude=stall, fronts=0, model=model, voice_dir=cloner.config.voice_dir) as other:
         upload(client, text="Kept.").raise_for_status()
         with http(other) as other_client:
             assert stored(other_client) == ["desk"]

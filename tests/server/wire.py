@@ -173,6 +173,11 @@ class Gate:
         self.open()
 
 
+def is_voice(reference, voice):
+    """A reference that has crossed the link is a copy."""
+    return reference.text == voice.text and np.array_equal(reference.frames, voice.frames)
+
+
 def record_requests(server, monkeypatch):
     """A list that gains each segment's request as the session hands it to the pipeline."""
     requests, speak = [], server.pipeline.speak

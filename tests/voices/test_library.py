@@ -1,10 +1,14 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from streamtts.contract.speech import ModelInfo, Reference, SpeechError
+from streamtts.config import Config
+from streamtts.contract.speech import ModelInfo, Reference, SpeechError, Stats
+from streamtts.runtime import device as device_module
+from streamtts.runtime.device import Device
 from streamtts.voices import library as library_module
 from streamtts.voices.library import VoiceLibrary
 from tests.recordings import hum, pitch_hz, record
@@ -14,7 +18,9 @@ UUID = "f786b574-daa5-4673-aa0c-cbe3e8534c02"
 
 
 class PitchModel:
-    """Encodes a clip as its pitch, so a reference shows whose clip it came from."""
+    """A pipeline that encodes a clip as its pitch, so a reference shows whose clip it came from."""
+
+    family = SimpleNamespace(frames_per_second=25)
 
     def __init__(self, features=("reference",), rate=16000, **info):
         self.info = ModelInfo(
@@ -30,6 +36,12 @@ class PitchModel:
         self.ready = asyncio.Event()
         self.ready.set()
 
+    def stats(self):
+        return Stats()
+
+    def prompt(self, request):
+        pass
+
     async def encode(self, samples, text):
         self.encoded += 1
         await self.ready.wait()
@@ -38,9 +50,15 @@ class PitchModel:
 
 @pytest.fixture
 def open_library(tmp_path):
-    return lambda model=None, **aliases: VoiceLibrary(
-        model or PitchModel(), tmp_path, aliases, max_voices=9, max_reference_s=10
-    )
+    """Libraries that are given one model are fronts of one device."""
+    devices = {}
+
+    def opener(model=None, **aliases):
+        model = model or PitchModel()
+        link = devices.setdefault(model, Device(Config(), model, 4)).link()
+        return VoiceLibrary(link, tmp_path, aliases, max_voices=9, max_reference_s=10)
+
+    return opener
 
 
 async def speaker(library, name):
@@ -60,7 +78,7 @@ async def test_a_replaced_or_deleted_voice_takes_effect_at_once_for_all_who_shar
         for library, name in [(here, "desk"), (there, "desk"), (there, "nova")]:
             reference = await library.resolve(name)
             assert (reference.frames[0], reference.text) == (hz, text)
-    assert there.names() == ["default", "slow", "desk"]
+    assert await there.names() == ["default", "slow", "desk"]
     await here.delete("desk")
     assert (await refusal(there.resolve("desk"))).code == "unknown_voice"
 
@@ -72,18 +90,19 @@ async def test_a_voice_outlives_a_change_of_model(open_library):
 
 async def test_a_clip_is_encoded_once_however_it_arrives(open_library):
     library = open_library(model := PitchModel())
-    await asyncio.gather(*(library.encode(LOW, "One.") for _ in range(8)))
+    fronts = library, open_library(model)
+    await asyncio.gather(*(fronts[i % 2].encode(LOW, f"Take {i}.") for i in range(8)))
     await library.add("desk", LOW, " One.\n")
     await library.resolve("desk")
     assert model.encoded == 1
 
 
 async def test_the_cache_drops_the_least_recently_used_encoding(open_library, monkeypatch):
-    monkeypatch.setattr(library_module, "CACHED_ENCODINGS", 2)
+    monkeypatch.setattr(device_module, "CACHED_ENCODINGS", 2)
     library = open_library(model := PitchModel())
     counts = []
-    for text in "abacab":
-        await library.encode(LOW, text)
+    for hz in (120, 200, 120, 260, 120, 200):
+        await library.encode(record(hum(hz)), "")
         counts.append(model.encoded)
     assert counts == [1, 2, 2, 3, 3, 4]
 
@@ -161,7 +180,7 @@ async def test_a_refused_upload_leaves_the_stored_voice(open_library):
 async def test_a_model_that_cannot_clone_says_so(open_library):
     await open_library().add("desk", LOW, "")
     library = open_library(PitchModel(features=()))
-    assert library.names() == ["default", "slow"]
+    assert await library.names() == ["default", "slow"]
     for call in (library.encode(LOW, ""), library.add("hall", LOW, ""), library.resolve("desk")):
         error = await refusal(call)
         assert (error.code, error.message) == ("unsupported", "the model 'pitch' cannot clone voices")

@@ -8,12 +8,13 @@ from time import monotonic
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from streamtts.contract.messages import Report
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
 from streamtts.server.responses import refuse
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
-from streamtts.session.turn import Report, Turn
+from streamtts.session.turn import Turn
 from streamtts_client.messages import Done, Error
 
 Frame = str | bytes
@@ -64,7 +65,7 @@ class Connection:
 
     def report_refusal(self, code: str) -> None:
         """Logs and counts a turn that was refused before it reached the service."""
-        self.service.on_report(Report(protocol=self._protocol, outcome=code))
+        self.service.link.send(Report(protocol=self._protocol, outcome=code))
 
     def wake(self) -> None:
         """Has the writer look again at whether the server is closing."""
@@ -76,14 +77,13 @@ class Connection:
         connections: set[Connection] = websocket.app.state.connections
         try:
             self.service.check_running()
-            if len(connections) >= self._limits.sockets:
-                raise SpeechError("overloaded", f"{len(connections)} sockets are open (limits.sockets)")
+            place = await self.service.link.open_socket()
         except SpeechError as error:
             await refuse(error, websocket.scope, websocket.receive, websocket.send)
             return
         connections.add(self)
         try:
-            with contextlib.suppress(WebSocketDisconnect, TimeoutError):
+            with place, contextlib.suppress(WebSocketDisconnect, TimeoutError):
                 await websocket.accept()
                 if closing := await self._serve(handle):
                     # A client that does not read would never let the close frame out.

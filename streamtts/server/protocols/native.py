@@ -32,15 +32,15 @@ def _json(message: messages.ServerMessage) -> str:
 
 async def tts(websocket: WebSocket) -> None:
     connection = Connection(websocket, "native")
-    connection.send(_json(_ready(connection.service)))
+    connection.send(_json(await _ready(connection.service)))
     await connection.run(lambda frame: _handle(connection, frame))
 
 
-def _ready(service: Service) -> Ready:
-    info, config, admission = service.pipeline.info, service.config, service.admission
+async def _ready(service: Service) -> Ready:
+    info, config, device = service.info, service.config, service.link.description
     limits = msgspec.structs.asdict(config.limits) | msgspec.structs.asdict(config.timeouts)
-    limits |= {"turns": admission.seats, "queued_turns": admission.queue_depth}
-    return Ready(info.name, info.sample_rate, service.voices.names(), sorted(info.features), limits)
+    limits |= {"turns": device.seats, "queued_turns": device.queued_turns}
+    return Ready(info.name, info.sample_rate, await service.voices.names(), sorted(info.features), limits)
 
 
 def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> None:

@@ -35,7 +35,7 @@ async def speech(request: Request) -> Response:
     format = one_of("response_format", body.response_format or "mp3", MEDIA_TYPES)
     stream_format = one_of("stream_format", body.stream_format or "audio", ("audio", "sse"))
     # Agents send instructions whatever the model, so one that cannot follow them is no reason to refuse.
-    description = body.instructions if "description" in service.pipeline.info.features else None
+    description = body.instructions if "description" in service.info.features else None
     options = body.turn_options(sample_rate=SAMPLE_RATE, speed=body.speed or 1.0, description=description or "")
     turn = speak(service, options, "openai", "input", body.input)
     file = contain(audio_of(turn), format, SAMPLE_RATE, options.encoding, BIT_RATE)
@@ -63,7 +63,7 @@ def _event(**fields: object) -> bytes:
 
 
 async def models(request: Request) -> Response:
-    name = request.app.state.service.pipeline.info.name
+    name = request.app.state.service.info.name
     return JSONResponse({"models": [{"id": name, "name": name}]})
 
 

@@ -72,7 +72,7 @@ def speak(service: Service, options: TurnOptions, protocol: str, field: str, tex
     """Opens a turn whose whole text is known."""
     if not text or text.isspace():
         raise SpeechError("invalid_request", f"`{field}` is blank")
-    if service.pipeline.info.letters_only and len(text) <= service.config.limits.text_chars:
+    if service.info.letters_only and len(text) <= service.config.limits.text_chars:
         check_script(text)  # once the reply has begun, a refusal could only break its body
     turn = service.open(msgspec.structs.replace(options, word_times=False), protocol)
     turn.push(text)

@@ -1,14 +1,16 @@
 """Prometheus metrics, and the log line of each turn."""
 
 import logging
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from streamtts.session.service import Service
-from streamtts.session.turn import Report
+from streamtts.contract.messages import Report, Scraped
+from streamtts.runtime.admission import Admission
+from streamtts.runtime.pipeline import Pipeline
 
 log = logging.getLogger("streamtts.turns")
 
@@ -17,13 +19,14 @@ STEP_BUCKETS_S = (0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0
 
 
 class Metrics(Collector):
-    def __init__(self, service: Service, connections: Sized) -> None:
-        self._service = service
-        self._connections = connections
+    def __init__(self, pipeline: Pipeline, admission: Admission) -> None:
+        self._pipeline, self._admission = pipeline, admission
         # Not the global registry: a process may hold several apps.
-        self.registry = registry = CollectorRegistry()
+        self._registry = registry = CollectorRegistry()
         self._turns = Counter("streamtts_turns", "Turns ended or refused", ["protocol", "outcome"], registry=registry)
         self._audio = Counter("streamtts_audio_seconds", "Audio sent", registry=registry)
+        self._key_turns = Counter("streamtts_key_turns", "Turns by named key", ["key", "outcome"], registry=registry)
+        self._key_audio = Counter("streamtts_key_audio_seconds", "Audio sent by named key", ["key"], registry=registry)
         self._underruns = Counter("streamtts_underruns", "Chunks sent after the audio ran out", registry=registry)
         self._first_audio = Histogram(
             "streamtts_first_audio_seconds",
@@ -34,18 +37,21 @@ class Metrics(Collector):
         steps = Histogram("streamtts_step_seconds", "Engine steps", buckets=STEP_BUCKETS_S, registry=registry)
         ProcessCollector(registry=registry)
         registry.register(self)
-        service.on_report = self._record
-        service.pipeline.on_step = steps.observe
+        pipeline.on_step = steps.observe
+
+    def scrape(self, accept: str) -> Scraped:
+        encode, content_type = choose_encoder(accept)
+        return Scraped(encode(self._registry), content_type)
 
     def collect(self) -> Iterator[Metric]:
         """Reads the levels when scraped, so that keeping them costs nothing."""
-        service, stats = self._service, self._service.pipeline.stats()
+        admission, stats = self._admission, self._pipeline.stats()
         for name, meaning, value in (
-            ("sockets", "Open websockets", len(self._connections)),
-            ("turns_open", "Open turns, the idle ones too", len(service.turns)),
-            ("turns_speaking", "Turns that count against limits.turns", service.admission.seated),
-            ("turns_queued", "Turns waiting to speak", service.admission.queued),
-            ("turns_limit", "The value of limits.turns", service.admission.seats),
+            ("sockets", "Open websockets", admission.sockets.taken),
+            ("turns_open", "Open turns, the idle ones too", admission.turns.taken),
+            ("turns_speaking", "Turns that count against limits.turns", admission.seats.taken),
+            ("turns_queued", "Turns waiting to speak", admission.seats.queued),
+            ("turns_limit", "The value of limits.turns", admission.seats.count),
             ("segments_waiting", "Segments waiting for a slot", stats.waiting),
             ("slots_used", "Engine slots in use", stats.running),
             ("slots", "Engine slots", stats.slots),
@@ -57,15 +63,18 @@ class Metrics(Collector):
         yield CounterMetricFamily("streamtts_prefix_hits", "Segments whose voice was cached", stats.prefix_hits)
         yield CounterMetricFamily("streamtts_prefix_misses", "Segments whose voice was not", stats.prefix_misses)
 
-    def _record(self, report: Report) -> None:
+    def record(self, report: Report) -> None:
         self._turns.labels(report.protocol, report.outcome).inc()
         self._audio.inc(report.audio_s)
+        if report.key_name:
+            self._key_turns.labels(report.key_name, report.outcome).inc()
+            self._key_audio.labels(report.key_name).inc(report.audio_s)
         if report.underruns:
             self._underruns.inc(report.underruns)
         if report.first_audio_s is not None:
             self._first_audio.observe(report.first_audio_s)
         log.info(
-            "turn protocol=%s outcome=%s chars=%d segments=%d audio_s=%.2f first_audio_ms=%s underruns=%d",
+            "turn protocol=%s outcome=%s chars=%d segments=%d audio_s=%.2f first_audio_ms=%s underruns=%d%s",
             report.protocol,
             report.outcome,
             report.chars,
@@ -73,4 +82,5 @@ class Metrics(Collector):
             report.audio_s,
             "-" if report.first_audio_s is None else round(report.first_audio_s * 1000),
             report.underruns,
+            report.key_name and f" key={report.key_name}",
         )

@@ -1,0 +1,110 @@
+"""The whole server: the device, and its sessions either in the same process or in fronts of their own."""
+
+import asyncio
+import logging
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from streamtts.config import Config
+from streamtts.contract.channel import Channel
+from streamtts.contract.messages import Serving, ToDevice
+from streamtts.runtime.device import Device, Front, running
+from streamtts.runtime.loading import usable_cores
+from streamtts.runtime.pipeline import Pipeline
+from streamtts.server import runner
+from streamtts.session.service import Service
+
+log = logging.getLogger(__name__)
+
+MOST_DEFAULT_FRONTS = 8
+# How long a front may take to stop once its turns are over, before it is killed.
+STOP_S = 3 * runner.FAREWELL_S
+
+
+async def serve(
+    config: Config, pipeline: Pipeline, listener: socket.socket, on_ready: Callable[[Device], None]
+) -> str | None:
+    """Serves until the device is closed and every front has stopped. Returns the cause, if that was a failure."""
+    if config.fronts is None:
+        # On a CPU the model needs the cores, and is too slow for the sessions to hold it back.
+        fronts = 0 if pipeline.device.type == "cpu" else min(usable_cores() // 2, MOST_DEFAULT_FRONTS)
+        config = msgspec.structs.replace(config, fronts=fronts)
+    async with running(config, pipeline) as device:
+        if config.fronts:
+            await _Fronts(config, device, listener).run(config.fronts, lambda: on_ready(device))
+        else:
+            await runner.run(Service(config, device.link()), listener, lambda: on_ready(device))
+    return device.failure
+
+
+class _Fronts:
+    """They inherit one listening socket, so a front that is busy or dead leaves new connections to the others."""
+
+    def __init__(self, config: Config, device: Device, listener: socket.socket) -> None:
+        self._config, self._device, self._listener = config, device, listener
+        self._serving = asyncio.Semaphore(0)
+
+    async def run(self, count: int, on_ready: Callable[[], None]) -> None:
+        async def announce() -> None:
+            for _ in range(count):
+                await self._serving.acquire()
+            on_ready()
+
+        announcer = asyncio.create_task(announce())
+        keepers = asyncio.gather(*(self._keep_one() for _ in range(count)))
+        await self._device.closed.wait()
+        announcer.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(keepers, self._config.timeouts.drain_s + STOP_S)
+
+    async def _keep_one(self) -> None:
+        while not self._device.closing:
+            try:
+                status = await self._run_one()
+            except OSError as error:
+                self._device.close(drain=False, failure=f"a front could not start: {error}")
+            else:
+                if not self._device.closing:
+                    log.error("A front ended with status %d, and its sockets are lost; starting another", status)
+
+    async def _run_one(self) -> int:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = self._spawn(theirs)
+        channel = await Channel.open(ours, ToDevice)
+        channel.send(self._device.description)
+        front, served = Front(self._device, channel.send), False
+        try:
+            async for message in channel:
+                if isinstance(message, Serving):
+                    served = True
+                    self._serving.release()
+                front.receive(message)
+        finally:
+            front.lose()
+            process.kill()
+            await channel.close()
+            status = await asyncio.to_thread(process.wait)
+        if not served and status > 0:  # its successors would fail in the same way, for ever
+            raise ChildProcessError(f"it ended with status {status}")
+        return status
+
+    def _spawn(self, end: socket.socket) -> subprocess.Popen[bytes]:
+        descriptors = self._listener.fileno(), end.fileno()
+        # Not asyncio's subprocess, which under uvloop forks: copying this process's maps would stall every stream.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "streamtts.server.front", *map(str, descriptors)],
+            stdin=subprocess.PIPE,
+            pass_fds=descriptors,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+        )
+        assert process.stdin
+        with process.stdin:
+            process.stdin.write(msgspec.msgpack.encode(self._config))
+        return process
