@@ -100,6 +100,7 @@ class Pipeline:
                 top_k=family.top_k if sampling.top_k is None else sampling.top_k,
                 top_p=family.top_p if sampling.top_p is None else sampling.top_p,
                 logprobs=request.logprobs,
+                word_times=request.word_times,
                 dry_at_s=request.dry_at_s,
                 speed=request.speed,
             )
