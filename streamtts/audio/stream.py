@@ -14,6 +14,9 @@ class Converter:
         self._encoder = encoder(model_rate, sample_rate, encoding)
         self._bytes_per_s = sample_rate * SAMPLE_BYTES[encoding]
         self._bytes = 0
+        self._sample_s = 1 / model_rate / speed
+        # Where in the output the next pushed sample will lie: `seconds`, plus what is held back.
+        self.pushed_seconds = 0.0
 
     @property
     def seconds(self) -> float:
@@ -22,6 +25,7 @@ class Converter:
 
     def push(self, samples: np.ndarray) -> bytes:
         """Takes mono float32, clipped here to full scale, and returns whole samples, maybe none."""
+        self.pushed_seconds += len(samples) * self._sample_s
         return self._count(self._encoder.push(self._stretcher.push(samples) if self._stretcher else samples))
 
     def flush(self) -> bytes:
