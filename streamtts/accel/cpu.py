@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from streamtts.accel import cpu_kernels
-from streamtts.accel.plain import GREEDY_BELOW, Activation, Clock, Matrix, Norm, Ops, Paging, activate
+from streamtts.accel.plain import GREEDY_BELOW, Activation, Clock, Matrix, Norm, Ops, Paging, activate, rescale
 
 # Our product is the quicker for this many tokens, unless the matrix is large enough to be worth several cores.
 FEW_TOKENS, SMALL_MATRIX = 2, 1 << 22
@@ -61,11 +61,13 @@ class CpuOps(Ops):
         cpu_kernels.project(np.ascontiguousarray(x.numpy()), bits, *_arrays(norm), out)
         return torch.from_numpy(out) if onto is None else onto
 
-    def store(self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+    def store(
+        self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging, scales: Tensor | None = None
+    ) -> Tensor:
         if not _suits_numpy(qkv):
-            return super().store(qkv, norm, rope, pool, paging)
+            return super().store(qkv, norm, rope, pool, paging, scales)
         arrays = (tensor.numpy() for tensor in (rope, pool, paging.positions, paging.rows))
-        return torch.from_numpy(cpu_kernels.store(qkv.numpy(), *_arrays(norm), *arrays))
+        return torch.from_numpy(cpu_kernels.store(rescale(qkv, scales).numpy(), *_arrays(norm), *arrays))
 
     def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
         if not _suits_numpy(q) or q.shape[0] > len(paging.spans):  # a prefill is quicker as matrix products

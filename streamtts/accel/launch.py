@@ -1,5 +1,6 @@
 """Launches a Triton kernel, overlapped with the one before it where the GPU can."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,3 +16,13 @@ def _overlap(device: torch.device) -> dict[str, bool]:
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
     kernel[grid](*args, **options, **_overlap(args[0].device))
+
+
+def opaque(*written: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """torch.compile sees the launcher as one operator that writes to the named arguments."""
+
+    def wrap(launcher: Callable[..., None]) -> Callable[..., None]:
+        operator = torch.library.custom_op(f"streamtts::{launcher.__name__}", launcher, mutates_args=written)
+        return lambda *args: (operator if torch.compiler.is_compiling() else launcher)(*args)
+
+    return wrap

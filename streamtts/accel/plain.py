@@ -10,6 +10,8 @@ from torch import Tensor
 
 GREEDY_BELOW = 1e-5
 FP8_MAX = 448.0
+# Up to this many tokens, a product only waits for its weights: FP8 then leaves the tokens as they are.
+FEW_TOKENS = 16
 # The most that `attend_short` takes: its kernel holds all of a row's keys in one tile.
 SHORT_POSITIONS = 16
 
@@ -21,13 +23,20 @@ Activation = Tensor | float | None
 class Matrix(NamedTuple):
     weight: Tensor  # [out, in]
     bias: Tensor | None = None
-    scale: Tensor | None = None  # [out], for FP8 weights
+    scale: Tensor | None = None  # one number, for FP8 weights
     packed: Any = None
 
 
 class Norm(NamedTuple):
     gain: Tensor
     eps: float
+
+
+class Scaled(NamedTuple):
+    """Tokens that are `values * scales`: quantised ones, or their product with a matrix."""
+
+    values: Tensor  # [tokens, width]
+    scales: Tensor  # float32 [tokens, 1]
 
 
 class Span(NamedTuple):
@@ -48,6 +57,10 @@ class Paging:
     # Host knowledge, which a graph cannot use: there `spans` is empty, and `context` bounds every position.
     context: int
     spans: tuple[Span, ...] = ()
+    # [slots]: how many of a slot's first positions are a cached voice, whose rows other slots may have too.
+    shared: Tensor | None = None
+    # The kernels' plan for reading those rows once, which a step's first layer makes for the rest.
+    tiles: Any = None
 
     @cached_property
     def rows(self) -> Tensor:
@@ -94,10 +107,20 @@ def rotate(x: Tensor, rope: Tensor) -> Tensor:
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
 
 
-def quantize(x: Tensor) -> tuple[Tensor, Tensor]:
-    """FP8 values, and a scale for each row."""
-    scale = x.abs().amax(-1).float().clamp_min(1e-12) / FP8_MAX
-    return (x / scale[:, None]).to(torch.float8_e4m3fn), scale
+def quantize(x: Tensor) -> Scaled:
+    scales = x.abs().amax(-1, keepdim=True).float().clamp_min(1e-12) / FP8_MAX
+    return Scaled((x / scales).to(torch.float8_e4m3fn), scales)
+
+
+def quantize_matrix(weight: Tensor) -> Matrix:
+    """FP8 has an exponent, so one scale serves a whole matrix, and cuBLAS's quickest products take no more."""
+    values, scales = quantize(weight.reshape(1, -1))
+    return Matrix(values.view(weight.shape), scale=scales.view(()))
+
+
+def rescale(x: Tensor, scales: Tensor | None) -> Tensor:
+    """Applies a factor for each token to x [..., heads, dim]."""
+    return x if scales is None else (x * scales.view(*x.shape[:-2], 1, 1)).to(x.dtype)
 
 
 class Ops:
@@ -113,7 +136,7 @@ class Ops:
     def multiply(self, x: Tensor, matrix: Matrix) -> Tensor:
         if matrix.scale is None:
             return F.linear(x, matrix.weight, matrix.bias)
-        return F.linear(x, (matrix.weight.float() * matrix.scale[:, None]).to(x.dtype), matrix.bias)
+        return F.linear(x, (matrix.weight.float() * matrix.scale).to(x.dtype), matrix.bias)
 
     def gate(self, x: Tensor) -> Tensor:
         gate, up = x.chunk(2, -1)
@@ -127,9 +150,24 @@ class Ops:
         y = self.gate(y) if gated else y
         return y if onto is None else onto.add_(y)
 
-    def store(self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+    def quantize(self, x: Tensor) -> Scaled:
+        return quantize(x)
+
+    def normalize_fp8(self, x: Tensor, branch: Scaled | None, norm: Norm) -> Scaled:
+        """Adds the last `branch` to the residual x, in place, before the norm."""
+        return quantize(self.normalize(x if branch is None else x.addcmul_(branch.values, branch.scales), norm))
+
+    def multiply_fp8(self, x: Scaled, matrix: Matrix, dtype: torch.dtype) -> Scaled:
+        return Scaled(self.multiply(x.values.to(dtype), matrix), x.scales)
+
+    def gate_fp8(self, x: Scaled) -> Scaled:
+        return quantize(self.gate(x.values * x.scales))
+
+    def store(
+        self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging, scales: Tensor | None = None
+    ) -> Tensor:
         """QK-norm and RoPE of qkv [tokens, all heads, dim]; writes pool [rows, 2, kv heads, dim] and returns q."""
-        kv_heads = pool.shape[2]
+        kv_heads, qkv = pool.shape[2], rescale(qkv, scales)
         qk, v = qkv[:, :-kv_heads], qkv[:, -kv_heads:]
         qk = rotate(qk if norm is None else self.normalize(qk, norm), rope.index_select(0, paging.positions))
         pool.index_copy_(0, paging.rows, torch.stack([qk[:, -kv_heads:], v], 1))
@@ -149,14 +187,24 @@ class Ops:
             mixed.append(out.reshape(-1, heads * dim))
         return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
+    def attend_fp8(self, q: Tensor, pool: Tensor, paging: Paging) -> Scaled:
+        return quantize(self.attend(q, pool, paging))
+
     def attend_short(
-        self, qkv: Tensor, norm: Norm | None, kv_heads: int, rope: Tensor, past: Tensor | None, start: int
+        self,
+        qkv: Tensor,
+        norm: Norm | None,
+        kv_heads: int,
+        rope: Tensor,
+        past: Tensor | None,
+        start: int,
+        scales: Tensor | None = None,
     ) -> Tensor:
         """QK-norm, RoPE and attention within each row of qkv [rows, length, all heads, dim].
 
         With `past` [rows, positions, 2, kv heads, dim] it is causal, and goes on from `start`; without, it is full.
         """
-        rows, length = qkv.shape[:2]
+        (rows, length), qkv = qkv.shape[:2], rescale(qkv, scales)
         stop, qk = start + length, qkv[:, :, :-kv_heads]
         qk = rotate(qk if norm is None else self.normalize(qk, norm), rope[start:stop])
         q, kv, mask = qk[:, :, :-kv_heads], torch.stack([qk[:, :, -kv_heads:], qkv[:, :, -kv_heads:]], 2), None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from streamtts.accel.device import upload
-from streamtts.accel.plain import Paging, Span
+from streamtts.accel.plain import Paging, Scaled, Span
 from streamtts.backbones.base import MAX_PADDING
 from streamtts.backbones.pages import PAGE, Pages
 from streamtts.layers.transformer import Layer, Transformer
@@ -31,6 +31,7 @@ class NativeBackbone:
         ]
         self._table = like.new_zeros(slots + 1, context + PAGE, dtype=torch.int32)
         self._table[slots, :MAX_PADDING] = torch.arange(self.positions, self.positions + MAX_PADDING)
+        self._shared = like.new_zeros(slots + 1, dtype=torch.int32)
         # Each is shown its layer's queries, as they attend, and the pool that they attend to.
         self.watchers: dict[Layer, Callable[[Tensor, Tensor, Paging], None]] = {}
         self.graphs_prefill = stacks[0].ops.ragged
@@ -50,6 +51,7 @@ class NativeBackbone:
         try:
             rows = (np.array(pages, np.int32)[:, None] * PAGE + np.arange(PAGE, dtype=np.int32)).ravel()
             self._table[slot, : len(rows)] = upload(rows, self._table.device)
+            self._shared[slot].fill_(cached)
         except Exception:
             self._pages.release(slot)
             raise
@@ -64,12 +66,14 @@ class NativeBackbone:
     def bind(
         self, slots: Tensor, positions: Tensor, context: int, spans: tuple[Span, ...]
     ) -> Sequence[Callable[[Tensor], Tensor]]:
-        paging = Paging(self._table, slots, positions, context, spans)
+        paging = Paging(self._table, slots, positions, context, spans, self._shared)
 
-        def attention(stack: Transformer, pools: Sequence[Tensor], index: int, qkv: Tensor) -> Tensor:
-            q = stack.ops.store(qkv, stack.layers[index].qk_norm, stack.rope, pools[index], paging)
+        def attention(
+            stack: Transformer, pools: Sequence[Tensor], index: int, qkv: Tensor, scales: Tensor | None = None
+        ) -> Tensor | Scaled:
+            q = stack.ops.store(qkv, stack.layers[index].qk_norm, stack.rope, pools[index], paging, scales)
             if watch := self.watchers.get(stack.layers[index]):
                 watch(q, pools[index], paging)
-            return stack.ops.attend(q, pools[index], paging)
+            return (stack.ops.attend if scales is None else stack.ops.attend_fp8)(q, pools[index], paging)
 
         return [partial(s, attention=partial(attention, s, pools)) for s, pools in zip(self._stacks, self._pools)]

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from streamtts.accel.plain import SHORT_POSITIONS, Matrix, Norm, quantize
+from streamtts.accel.plain import FEW_TOKENS, SHORT_POSITIONS, Matrix, Norm, Scaled, quantize_matrix
 from streamtts.layers.weights import Weights
 
 # (layer index, qkv [tokens, heads + 2 kv heads, dim] before QK-norm and RoPE) -> [tokens, heads * dim]
-Attention = Callable[[int, Tensor], Tensor]
+# An FP8 stack may also pass the scales that qkv still lacks, and then wants the result quantised, as a `Scaled`.
+Attention = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,7 @@ def rope_table(positions: int, head_dim: int, theta: float, factors: Tensor | fl
 class Layer:
     def __init__(self, weights: Weights, shape: TransformerShape, tensors: LayerTensors) -> None:
         def matrix(weight: Tensor) -> Matrix:
-            if not weights.fp8:
-                return weights.ops.pack(weight, None)
-            values, scale = quantize(weight)
-            return Matrix(values, scale=scale)
+            return quantize_matrix(weight) if weights.fp8 else weights.ops.pack(weight, None)
 
         self.attention_norm = Norm(tensors.attention_gain, shape.eps)
         self.mlp_norm = Norm(tensors.mlp_gain, shape.eps)
@@ -92,7 +90,7 @@ class Transformer:
         rope: Tensor,
         read_layer: Callable[[Weights, TransformerShape], LayerTensors] = llama_layer,
     ) -> None:
-        self.shape, self.ops = shape, weights.ops
+        self.shape, self.ops, self.fp8 = shape, weights.ops, weights.fp8
         self.rope = rope.to(weights.device, torch.float32)
         self.layers = [
             Layer(weights, shape, read_layer(weights.under(f"layers.{i}."), shape)) for i in range(shape.layers)
@@ -102,11 +100,24 @@ class Transformer:
     def __call__(self, x: Tensor, attention: Attention) -> Tensor:
         """Embeddings [tokens, width] to hidden states after the final norm."""
         project, x = self.ops.project, x.clone(memory_format=torch.contiguous_format)
+        if self.fp8 and len(x) > FEW_TOKENS:
+            return self._call_fp8(x, attention)
         for index, layer in enumerate(self.layers):
             qkv = project(x, layer.qkv, layer.attention_norm).unflatten(1, (-1, self.shape.head_dim))
             x = project(attention(index, qkv), layer.out, onto=x)
             x = project(project(x, layer.gate_up, layer.mlp_norm, gated=True), layer.down, onto=x)
         return self.ops.normalize(x, self.norm)
+
+    def _call_fp8(self, x: Tensor, attention: Attention) -> Tensor:
+        """The same layers, with the tokens quantised for each product by the operation before it."""
+        ops, dtype, branch = self.ops, x.dtype, None
+        for index, layer in enumerate(self.layers):
+            qkv = ops.multiply_fp8(ops.normalize_fp8(x, branch, layer.attention_norm), layer.qkv, dtype)
+            mixed = attention(index, qkv.values.unflatten(1, (-1, self.shape.head_dim)), qkv.scales)
+            branch = ops.multiply_fp8(mixed, layer.out, dtype)
+            gate_up = ops.multiply_fp8(ops.normalize_fp8(x, branch, layer.mlp_norm), layer.gate_up, dtype)
+            branch = ops.multiply_fp8(ops.gate_fp8(gate_up), layer.down, dtype)
+        return ops.normalize(x if branch is None else x.addcmul_(branch.values, branch.scales), self.norm)
 
     def scratch(self, rows: int, positions: int) -> list[Tensor]:
         """A KV cache for `short`. It needs no clearing: nothing is read before it is written."""
@@ -122,9 +133,11 @@ class Transformer:
         if start + x.shape[1] > room:
             raise ValueError(f"short attention has room for {room} positions, not {start + x.shape[1]}")
 
-        def attention(index: int, qkv: Tensor) -> Tensor:
+        def attention(index: int, qkv: Tensor, scales: Tensor | None = None) -> Tensor | Scaled:
             qkv, cache = qkv.unflatten(0, x.shape[:2]), None if past is None else past[index]
-            return self.ops.attend_short(qkv, self.layers[index].qk_norm, self.shape.kv_heads, self.rope, cache, start)
+            norm = self.layers[index].qk_norm
+            mixed = self.ops.attend_short(qkv, norm, self.shape.kv_heads, self.rope, cache, start, scales)
+            return mixed if scales is None else self.ops.quantize(mixed)
 
         return self(x.flatten(0, 1), attention).view(x.shape)
 

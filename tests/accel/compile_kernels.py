@@ -13,9 +13,11 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from streamtts.accel import fused, fused_conv
+from streamtts.accel import fused, fused_conv, fused_fp8, fused_paged
+from streamtts.accel.kernels import probe
 from streamtts.accel.plain import Clock
 from streamtts.backbones.native import NativeBackbone
+from streamtts.engine.probe import Head, Probe
 from streamtts.layers.conv import Chunk, StreamState
 from streamtts.models import registry
 from streamtts.models.family import Rows
@@ -24,16 +26,17 @@ from tests.gpu.models import MODELS
 META = torch.device("meta")
 
 
-def launch_everything(model):
+def launch_everything(model, fp8):
     checkpoint = registry.find(model, random_weights=True)
-    checkpoint.device, checkpoint.ops = META, fused.FusedOps()
+    checkpoint.device, checkpoint.ops, checkpoint.fp8 = META, fused.FusedOps(), fp8
     checkpoint.dtype, checkpoint.codec_dtype = torch.bfloat16, torch.float16
     family = registry.build(checkpoint)
     for stack in family.stacks:
         del stack.layers[1:]
     backbone = NativeBackbone(family.stacks, family.context, 64, 64)
+    Probe(family, backbone, 64, [Head(0, 1)])
     with META:
-        for size in (1, 8, 64):
+        for size in (80,) if fp8 else (1, 8, 80):
             ints, settings = torch.empty(size, dtype=torch.int32), torch.empty(3, size)
             inputs = torch.empty(size, family.input_width, dtype=torch.bfloat16)
             hidden = family.forward(inputs, backbone.bind(ints, ints, family.context, ()))
@@ -54,9 +57,11 @@ def main(capability):
         needed = kernel.warmup(*args, grid=grid, **options, **overlap).metadata.shared
         shared_bytes[kernel.__name__] = max(needed, shared_bytes.get(kernel.__name__, 0))
 
-    fused._launch = fused_conv.launch = compile_only
+    fused.launch = fused_conv.launch = fused_fp8.launch = fused_paged.launch = probe.launch = compile_only
     for model in MODELS.values():
-        launch_everything(model)
+        launch_everything(model, fp8=False)
+    if capability >= 89:
+        launch_everything(MODELS["voxcpm"], fp8=True)  # it has both kinds of attention
     print(json.dumps(shared_bytes))
 
 

@@ -16,5 +16,7 @@ def test_the_full_size_kernels_compile_and_fit_in_shared_memory(capability, shar
     command = [sys.executable, "-m", "tests.accel.compile_kernels", str(capability)]
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=os.environ | {"TRITON_INTERPRET": "0"})
     shared_bytes = json.loads(output)
-    assert {"project_token", "project_few", "attend", "attend_short", "sample", "convolve"} <= shared_bytes.keys()
+    assert {"project_few", "attend_tiles", "attend_short", "gate_fp8", "sample", "convolve", "locate"} <= set(
+        shared_bytes
+    )
     assert max(shared_bytes.values()) <= shared_kib * 1024, shared_bytes

@@ -34,25 +34,6 @@ def gate(x: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr, OV
 
 
 @triton.jit
-def quantize(
-    x: tl.tensor,
-    out: tl.tensor,
-    scales: tl.tensor,
-    LARGEST: tl.constexpr,
-    WIDTH: tl.constexpr,
-    BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    columns = tl.arange(0, BLOCK)
-    inside, at = columns < WIDTH, tl.program_id(0) * WIDTH + columns
-    take_turn(OVERLAP)
-    values = tl.load(x + at, inside, 0.0).to(tl.float32)
-    scale = tl.maximum(tl.max(tl.abs(values)), 1e-12) / LARGEST
-    tl.store(out + at, values / scale, inside)
-    tl.store(scales + tl.program_id(0), scale)
-
-
-@triton.jit
 def _pick_rows(outputs: tl.tensor, GATED: tl.constexpr, ROWS: tl.constexpr) -> tl.tensor:
     """This program's rows of the weight. Gate and up rows alternate."""
     picked = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
@@ -73,7 +54,7 @@ def _finish(
 ) -> None:
     """From the products y [tokens, picked rows] to the output."""
     if scale is not None:
-        y *= tl.load(scale + picked)[None, :]
+        y *= tl.load(scale)
     if bias is not None:
         y += tl.load(bias + picked).to(tl.float32)[None, :]
     if GATED:
@@ -149,12 +130,13 @@ def project_few(
 ) -> None:
     """Product, SwiGLU and residual for up to TILE tokens. Each of four warps sums its own share of the width."""
     picked = _pick_rows(outputs, GATED, TILE)
-    rows, inputs = weight + picked * WIDTH, x + tl.minimum(tl.arange(0, TILE), tokens - 1) * WIDTH
+    rows, token = weight + picked * WIDTH, tl.arange(0, TILE)[None, None, :]
     total = tl.zeros([4, TILE, TILE], tl.float32)
     take_turn(OVERLAP)
     for start in range(0, WIDTH, 4 * BLOCK):
         at = start + tl.arange(0, 4)[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
-        values = tl.load(inputs[None, None, :] + at[:, :, None], at[:, :, None] < WIDTH, 0.0)
+        # Masked, not clamped: loads of one address by many threads are served one at a time.
+        values = tl.load(x + token * WIDTH + at[:, :, None], (at[:, :, None] < WIDTH) & (token < tokens), 0.0)
         tile = tl.load(rows[None, :, None] + at[:, None, :], at[:, None, :] < WIDTH, 0.0, eviction_policy="evict_first")
         total = tl.dot(tile.to(values.dtype), values, total, input_precision="ieee")
     _finish(tl.trans(tl.sum(total, 0)), picked, bias, scale, out, tokens, outputs, GATED, ADD)

@@ -9,6 +9,8 @@ from streamtts.accel.kernels.overlap import take_turn
 @triton.jit
 def _rotated_halves(
     source: tl.tensor,
+    scales: tl.tensor,
+    tokens: tl.tensor,
     gain: tl.tensor,
     heads: tl.tensor,
     angles: tl.tensor,
@@ -20,6 +22,9 @@ def _rotated_halves(
     dims = tl.arange(0, DIM // 2)[None, :]
     a = tl.load(source + dims, mask, 0.0).to(tl.float32)
     b = tl.load(source + DIM // 2 + dims, mask, 0.0).to(tl.float32)
+    if scales is not None:
+        scale = tl.load(scales + tokens, mask, 0.0)
+        a, b = a * scale, b * scale
     if gain is not None:
         inverse = tl.rsqrt(tl.sum(a * a + b * b, 1, keep_dims=True) / DIM + eps)
         a *= inverse * tl.load(gain + heads * DIM + dims).to(tl.float32)
@@ -31,6 +36,7 @@ def _rotated_halves(
 @triton.jit(do_not_specialize=["start", "length"])
 def attend_short(
     qkv: tl.tensor,
+    scales: tl.tensor,
     gain: tl.tensor,
     rope: tl.tensor,
     past: tl.tensor,
@@ -56,12 +62,15 @@ def attend_short(
         tl.arange(0, DIM // 2)[None, :],
     )
     new, old = (positions >= start) & (positions < start + length), positions < start
-    q_source = qkv + ((row * length + offsets) * (HEADS + 2 * KV_HEADS) + heads) * DIM
-    k_source = qkv + ((row * length + positions - start) * (HEADS + 2 * KV_HEADS) + HEADS + kv_head) * DIM
+    q_tokens, k_tokens = row * length + offsets, row * length + positions - start
+    q_source = qkv + (q_tokens * (HEADS + 2 * KV_HEADS) + heads) * DIM
+    k_source = qkv + (k_tokens * (HEADS + 2 * KV_HEADS) + HEADS + kv_head) * DIM
     take_turn(OVERLAP, EARLY=True)
-    q_a, q_b = _rotated_halves(q_source, gain, heads, rope + (start + offsets) * DIM, real, eps, DIM)
-    k_a, k_b = _rotated_halves(k_source, gain, HEADS + kv_head, rope + positions * DIM, new, eps, DIM)
+    q_a, q_b = _rotated_halves(q_source, scales, q_tokens, gain, heads, rope + (start + offsets) * DIM, real, eps, DIM)
+    k_a, k_b = _rotated_halves(k_source, scales, k_tokens, gain, HEADS + kv_head, rope + positions * DIM, new, eps, DIM)
     values = tl.load(k_source + KV_HEADS * DIM + dims, new, 0.0)
+    if scales is not None:
+        values = (values * tl.load(scales + k_tokens, new, 0.0)).to(values.dtype)
     visible = tl.arange(0, POSITIONS)[None, :] < start + length
     if past is not None:
         cached = past + row * past_stride + (positions * 2 * KV_HEADS + kv_head) * DIM
@@ -78,4 +87,4 @@ def attend_short(
     weights = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
     weights /= tl.sum(weights, 1, keep_dims=True)
     mixed = tl.dot(weights.to(values.dtype), values, input_precision="ieee")
-    tl.store(out + ((row * length + offsets) * HEADS + heads) * DIM + dims, mixed, real)
+    tl.store(out + (q_tokens * HEADS + heads) * DIM + dims, mixed, real)

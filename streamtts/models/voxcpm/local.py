@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.accel.plain import SHORT_POSITIONS
 from streamtts.config.pipeline import SolverConfig
 from streamtts.layers.transformer import Linear, Transformer
 from streamtts.layers.weights import Weights
 from streamtts.models.voxcpm.config import local_shape, long_rope
 
-SHORT_POSITIONS = 16
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 
 
