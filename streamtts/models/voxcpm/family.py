@@ -27,7 +27,7 @@ from streamtts.models.voxcpm.vae import Decoder, Encoder
 VAE_FILE = "audiovae.pth"
 MAX_CONTEXT = 4096
 MIN_PATCHES = 4
-CACHED_VOICES = 32
+CACHED_VOICES = 128
 
 
 class VoxCPM(Family):
@@ -39,7 +39,7 @@ class VoxCPM(Family):
     default_has_transcript = False
     euler_step = staticmethod(euler_step)
     frame_dtype = torch.float32
-    primed_voices = 128
+    primed_voices = CACHED_VOICES
 
     @staticmethod
     def matches(config: dict[str, Any]) -> bool:

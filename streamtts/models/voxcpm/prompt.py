@@ -47,7 +47,8 @@ class Prompter:
         # Counted from the end, since a description or a transcript comes before the text.
         ends = [end - len(whole) + len(text) for end in tokens.ends if end > len(whole) - len(said)]
         ids, text_start = [*voice, *tokens.ids, AUDIO_START, *lead_in_places], len(voice) + len(tokens.ids) - len(ends)
-        return Prompt(ids, frames, len(voice), lead_in=priming, text_start=text_start, text_ends=ends)
+        prefix = text_start if lead_in_places else len(voice)  # a transcript is part of the voice; a description is not
+        return Prompt(ids, frames, prefix, lead_in=priming, text_start=text_start, text_ends=ends)
 
     def _split(self, text: str) -> Tokens:
         tokens = Tokens([], [])

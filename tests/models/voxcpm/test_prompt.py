@@ -23,8 +23,18 @@ def test_the_cap_is_the_makers_until_it_would_crowd_out_the_prompt(voxcpm):
     assert voxcpm.max_frames(longest) == voxcpm.context // 2
 
 
-def test_every_layout_of_one_voice_shares_its_prefix(voxcpm):
+def test_a_voices_transcript_is_cached_with_its_clip(voxcpm):
+    texts = (" One.", "Another text.")
+    one, other = (voxcpm.prompt(text, Reference("A transcript.", GENERATED), "") for text in texts)
+    bare = voxcpm.prompt("One.", Reference("", GENERATED), "")
+    assert one.ids[: one.prefix] == bare.ids[: bare.prefix] + voxcpm.prompter.tokenize("A transcript.")
+    assert one.prefix_key == other.prefix_key
+
+
+def test_the_layouts_that_do_not_carry_on_from_a_clip_share_its_prefix(voxcpm):
     prompts = [prompt_for(voxcpm, case._replace(text=name)) for name, case in CASES.items() if case.has_clip]
+    prompts = [prompt for prompt in prompts if prompt.lead_in is None]
+    assert len(prompts) > 1
     assert {tuple(prompt.ids[: prompt.prefix]) for prompt in prompts} == {(103, AUDIO, AUDIO, AUDIO, 104)}
     assert len({prompt.prefix_key for prompt in prompts}) == 1
     assert voxcpm.prompt("clone", Reference("", GENERATED), "").prefix_key != prompts[0].prefix_key
