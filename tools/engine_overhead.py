@@ -30,7 +30,8 @@ def step_ms(family: Family, rows: int, requests: int) -> float:
     config = PipelineConfig(engine=EngineConfig(lookahead=True))
     engine = build_engine(config, family, CPU, rows, rows * family.context, Head(0, 0))
     engine.outbox, runner = Mailbox(), engine.runner
-    runner.row_buckets, runner.token_buckets = batch_buckets(rows), batch_buckets(rows + config.engine.prefill_chunk)
+    runner.row_buckets = batch_buckets(rows)
+    runner.token_buckets = batch_buckets(rows + config.engine.prefill_positions(rows))
     runner.backbone.graphs_prefill = True
     output = torch.zeros(rows, OUTPUT_SCALARS + family.frame_shape[0])
     OutputFields.of(output).valid.fill_(1)

@@ -54,10 +54,10 @@ SERVERS = TABLES | {
 }
 # Model, and the arguments of `streamtts bench step`.
 STEPS = {
-    "step-higgs": (HIGGS, "--batch=1,16,64,256"),
-    "step-higgs-fp8": (HIGGS, "--batch=1,16,64,256 --set=engine.fp8=true"),
-    "step-s2-pro": (FISH, "--batch=1,16,64"),
-    "step-voxcpm2": (VOXCPM, "--batch=1,16,64"),
+    "step-higgs": (HIGGS, "--context=400 --shared=304 --batch=1,16,64,256,512"),
+    "step-higgs-fp8": (HIGGS, "--context=400 --shared=304 --batch=1,16,64,256,512 --set=engine.fp8=true"),
+    "step-s2-pro": (FISH, "--context=400 --shared=304 --batch=1,16,64,256"),
+    "step-voxcpm2": (VOXCPM, "--context=224 --shared=112 --batch=1,16,64,256"),
     "step-qwen3": (QWEN, "--batch=1,16,64"),
 }
 # Every server imports torch at the outset, and then waits for its turn at the card.

@@ -34,47 +34,57 @@ REPEATS = 50
 ATTENTIONS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
 
-def main(config: PipelineConfig, batches: Sequence[int], context: int, json_path: Path | None) -> None:
+def main(config: PipelineConfig, batches: Sequence[int], context: int, shared: int, json_path: Path | None) -> None:
     device, slots = pick_device(config.device), max(batches)
     family = load_family(config, device)
     if not 2 <= context <= family.context:
         raise StartupError(f"--context must be from 2 to {family.context} for this model")
-    engine = build_engine(config, family, device, slots, slots * (context + PAGE))
+    if not 0 <= shared <= context - 2:
+        raise StartupError(f"--shared must be from 0 to {context - 2}, so that each row has positions of its own")
+    shared -= shared % PAGE  # only whole pages are cached
+    engine = build_engine(config, family, device, slots, shared + slots * (context - shared + PAGE))
     runner = engine.runner
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     with runner.graphs.active():
         bytes_per_s = _bandwidth(runner.graphs)
-        print(f"{config.model} on {card}, which reads {bytes_per_s / 1e9:.0f} GB/s; {context} positions of context")
+        print(f"{config.model} on {card}, which reads {bytes_per_s / 1e9:.0f} GB/s")
+        print(f"{context} positions of context, of which {shared} are shared")
         print("batch   step ms   floor ms   plain backbone ms")
-        sequences = [prefill(runner, slot, context, config.engine.prefill_chunk) for slot in range(slots)]
+        chunk = config.engine.prefill_positions(slots)
+        prefill(runner, 0, context, chunk, shared)  # caches the voice
+        runner.backbone.release(0)
+        sequences = [prefill(runner, slot, context, chunk, shared) for slot in range(slots)]
         rows = []
         for size in batches:
             batch = scheduler.Batch(sequences[:size], [context - 1] * size, [1] * size, size, [1] * size)
-            step_bytes = _weight_bytes(runner, batch) + size * context * position_bytes(family.stacks)
+            kv_bytes = (shared + size * (context - shared)) * position_bytes(family.stacks)
             row = {
                 "batch": size,
                 "step_ms": 1e3 * _step_s(runner, batch, engine.lookahead),
-                "floor_ms": 1e3 * step_bytes / bytes_per_s,
+                "floor_ms": 1e3 * (_weight_bytes(runner, batch) + kv_bytes) / bytes_per_s,
                 "plain_ms": None if config.engine.fp8 else 1e3 * _plain_s(family.stacks, device, size, context),
             }
             plain = "" if row["plain_ms"] is None else f"{row['plain_ms']:.2f}"
             print(f"{size:5} {row['step_ms']:9.2f} {row['floor_ms']:10.2f} {plain:>19}")
             rows.append(row)
     if json_path:
-        report = {"model": config.model, "card": card, "bytes_per_s": bytes_per_s, "context": context, "steps": rows}
+        report = {"model": config.model, "card": card, "bytes_per_s": bytes_per_s, "context": context}
+        report |= {"shared": shared, "steps": rows}
         Path(json_path).write_text(json.dumps(report, indent=1))
 
 
-def prefill(runner: Runner, slot: int, context: int, chunk: int) -> scheduler.Sequence:
+def prefill(runner: Runner, slot: int, context: int, chunk: int, shared: int = 0) -> scheduler.Sequence:
+    """Leaves the slot one position short of `context`. The first `shared` are a voice, computed by the first caller."""
     family, length = runner.family, context - 1
     prompt = Prompt(np.random.default_rng(slot).integers(32, size=length).tolist())
     sampling: dict[str, Any] = {"temperature": family.temperature, "top_k": family.top_k, "top_p": family.top_p}
-    sequence = scheduler.Sequence(Request(id=slot, prompt=prompt, max_steps=1, **sampling), slot, length, fed=0)
-    runner.backbone.admit(slot, context, b"", 0)
+    cached = runner.backbone.admit(slot, context, b"%d" % shared, shared) or 0
+    sequence = scheduler.Sequence(Request(id=slot, prompt=prompt, max_steps=1, **sampling), slot, length, fed=cached)
     runner.admit(sequence)
-    for start in range(0, length, chunk):
+    for start in range(cached, length, chunk):
         steps = [0] if start + chunk >= length else []
         runner.resolve(runner.launch(scheduler.Batch([sequence], [start], [min(chunk, length - start)], 0, steps)))
+    runner.backbone.share_prefix(slot)
     return sequence
 
 
@@ -96,11 +106,11 @@ def _weight_bytes(runner: Runner, batch: scheduler.Batch) -> int:
         torch.compiler.set_stance("force_eager"),
         patch.object(runner, "graphs", graphs),
         patch.object(ops, "project", wraps=ops.project) as project,
+        patch.object(ops, "multiply_fp8", wraps=ops.multiply_fp8) as multiply_fp8,
     ):
         runner.resolve(runner.launch(batch))
-    return sum(
-        call.args[1].weight.nbytes // (1 if call.args[1].packed is None else 2) for call in project.call_args_list
-    )
+    matrices = [call.args[1] for call in project.call_args_list + multiply_fp8.call_args_list]
+    return sum(matrix.weight.nbytes // (1 if matrix.packed is None else 2) for matrix in matrices)
 
 
 def _plain_s(stacks: Sequence[Transformer], device: torch.device, size: int, context: int) -> float:

@@ -57,6 +57,9 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     add_config_flags(step)
     step.add_argument("--batch", type=_list_of(_count), default=[1, 64, 256], metavar="N,N", help="default: 1,64,256")
     step.add_argument("--context", type=_count, default=320, metavar="N", help="positions in each row (default: 320)")
+    step.add_argument(
+        "--shared", type=int, default=0, metavar="N", help="of those, how many are one voice's (default: 0)"
+    )
     step.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     step.set_defaults(run=run_step)
 
@@ -131,7 +134,7 @@ def _target(args: argparse.Namespace, lines: list[Prompt], settings: dict[str, A
 def run_step(args: argparse.Namespace) -> None:
     from streamtts.bench import step
 
-    step.main(config_from(args), args.batch, args.context, args.json)
+    step.main(config_from(args), args.batch, args.context, args.shared, args.json)
 
 
 def _word_error(prompts: Sequence[Prompt], outcomes: Sequence[Outcome]) -> float | None:

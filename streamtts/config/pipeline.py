@@ -20,14 +20,19 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class EngineConfig(Section, frozen=True, kw_only=True):
     dtype: Precision = "auto"
     fp8: bool = False
-    # Segments decoded at once. None takes 256 on an accelerator and 16 on a CPU.
+    # Segments decoded at once. None takes 16 on a CPU, 256 on an accelerator, and 512 on one with 40 GB to use.
     max_batch: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    prefill_chunk: Annotated[int, Meta(ge=1, le=2048)] = 256
+    # Prompt positions in one step. None takes two for each of `max_batch`, and at least 256.
+    prefill_chunk: Annotated[int, Meta(ge=1, le=2048)] | None = None
     # None takes what memory is left, up to what a full batch can use.
     kv_positions: Count | None = None
     prefix_cache: bool = True
     # None takes it on an accelerator only: a CPU has nothing to overlap, and would hear each frame a step late.
     lookahead: bool | None = None
+
+    def prefill_positions(self, slots: int) -> int:
+        """Prompts must enter as fast as segments end, or a large batch stays empty while requests wait."""
+        return self.prefill_chunk or max(256, 2 * slots)
 
 
 class VocoderConfig(Section, frozen=True, kw_only=True):

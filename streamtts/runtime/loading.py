@@ -49,7 +49,7 @@ def load(config: PipelineConfig) -> Loaded:
         budget_bytes = _limit_memory(config, device)
         family = load_family(config, device)
         head = _text_head(config, family, device)
-        slots = config.engine.max_batch or (16 if device.type == "cpu" else 256)
+        slots = config.engine.max_batch or _default_slots(device, budget_bytes)
         vocoder = _build_vocoder(config, family, device, slots)
         encoder = Encoder(family, _graph_runner(config, device))
         positions = _kv_positions(config, family, device, slots, budget_bytes)
@@ -80,7 +80,7 @@ def build_engine(
 ) -> Engine:
     build = sglang.build if config.backbone == "sglang" else NativeBackbone
     backbone: Backbone = build(family.stacks, family.context, slots, positions)
-    graphs, chunk = _graph_runner(config, device), config.engine.prefill_chunk
+    graphs, chunk = _graph_runner(config, device), config.engine.prefill_positions(slots)
     probe = Probe(family, backbone, slots, [head]) if head and isinstance(backbone, NativeBackbone) else None
     runner = Runner(family, backbone, graphs, slots, chunk, probe)
     with graphs.active():
@@ -129,6 +129,11 @@ def _limit_memory(config: PipelineConfig, device: torch.device) -> int:
     budget = max(0, min(int(config.memory_gb * GB), free) - DRIVER_BYTES)
     api.set_per_process_memory_fraction(budget / total, device)
     return budget
+
+
+def _default_slots(device: torch.device, budget_bytes: int) -> int:
+    """Each slot keeps vocoder state, which on a small card would crowd out the KV pool."""
+    return 16 if device.type == "cpu" else 512 if budget_bytes + DRIVER_BYTES >= 40 * GB else 256
 
 
 def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:

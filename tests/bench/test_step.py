@@ -7,11 +7,13 @@ from streamtts.cli import main
 from streamtts.models.registry import NANO
 
 
-def test_the_step_timers_floor_counts_each_weight_once_and_each_rows_cache(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("shared", [0, 16])
+def test_the_step_timers_floor_counts_each_weight_and_cached_position_once(shared, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(step, "REPEATS", 5)
     monkeypatch.setattr(step, "_bandwidth", lambda graphs: 1e3)  # so that a floor's milliseconds are its bytes
     file = tmp_path / "steps.json"
-    main(["bench", "step", "--device=cpu", "--set=kernels=false", "--batch=1,3", "--context=20", f"--json={file}"])
+    flags = ["--device=cpu", "--set=kernels=false", "--batch=1,3", "--context=20", f"--shared={shared}"]
+    main(["bench", "step", *flags, f"--json={file}"])
 
     shape = json.loads((NANO / "config.json").read_text())["text_config"]
     width, layers = shape["hidden_size"], shape["num_hidden_layers"]
@@ -19,6 +21,6 @@ def test_the_step_timers_floor_counts_each_weight_once_and_each_rows_cache(tmp_p
     weights = layers * width * (2 * q + 2 * kv + 3 * shape["intermediate_size"]) + 8 * 1026 * width
     rows = json.loads(file.read_text())["steps"]
     assert [row["floor_ms"] for row in rows] == pytest.approx(
-        [4 * (weights + n * 20 * layers * 2 * kv) for n in (1, 3)]
+        [4 * (weights + (shared + n * (20 - shared)) * layers * 2 * kv) for n in (1, 3)]
     )
     assert f"{rows[1]['plain_ms']:.2f}" in capsys.readouterr().out.splitlines()[-1]
