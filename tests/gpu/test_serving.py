@@ -8,7 +8,9 @@ import asyncio
 import gc
 import os
 from contextlib import contextmanager
+from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -35,11 +37,12 @@ def only_graphs_and_no_host_sync(pipeline):
         assert runner.eager_runs == eager_runs
 
 
-async def speak_at_once(server, texts, **options):
+async def speak_at_once(server, texts, voices=("default",), **options):
     async with streamtts_client.connect(server.ws_url) as tts:
 
         async def speak(seed, text):
-            async with tts.speak(text, seed=seed, sample_rate=wer.RATE, **options) as turn:
+            voice = voices[seed % len(voices)]
+            async with tts.speak(text, voice=voice, seed=seed, sample_rate=wer.RATE, **options) as turn:
                 return np.frombuffer(b"".join([audio async for audio in turn]), "<i2")
 
         return await asyncio.gather(*(speak(seed, text) for seed, text in enumerate(texts)))
@@ -59,19 +62,32 @@ async def test_each_family_streams_at_full_size_through_graphs_with_no_host_sync
         assert clip.std() > 1
 
 
-@pytest.mark.parametrize("turns", [1, 16, 64])
+async def speak_in_one_batch(server, texts):
+    """In nano's three voices. The engine admits none until it has all, or the first could end before the last came."""
+    scheduler, runner = server.pipeline.engine.scheduler, server.pipeline.engine.runner
+    with patch.object(runner, "launch", wraps=runner.launch) as launch:
+        with patch.object(scheduler, "next_waiting", lambda: None):
+            speaking = asyncio.create_task(speak_at_once(server, texts, ("default", "fast", "slow")))
+            await eventually(lambda: len(scheduler.waiting) == len(texts) or speaking.done())
+        clips = await speaking
+    assert max(call.args[0].decoding for call in launch.call_args_list) > 0.8 * len(texts)
+    return clips
+
+
+@pytest.mark.parametrize("turns", [1, 16, 96])
 @pytest.mark.parametrize("path", ["tuned", "fp8"])
 async def test_whisper_understands_nano_on_a_gpu(path, turns, tmp_path):
-    """One turn, a few and many each take their own kernels."""
-    texts, file = SENTENCES[: max(turns, 16)], Path(os.getenv("STREAMTTS_TEST_CLIPS", tmp_path), f"{path}-{turns}.npz")
+    """One turn, a few and many each take their own kernels. Past 64 rows, nano's voices are read in tiles."""
+    texts = list(islice(cycle(SENTENCES), max(turns, 16)))
+    file = Path(os.getenv("STREAMTTS_TEST_CLIPS", tmp_path), f"{path}-{turns}.npz")
     if torch.cuda.is_available():
         with (
-            serving(engine={"fp8": path == "fp8", "max_batch": 64}) as server,
+            serving(engine={"fp8": path == "fp8", "max_batch": 96}, limits={"turns": 96}) as server,
             only_graphs_and_no_host_sync(server.pipeline),
         ):
-            clips = [
-                clip for i in range(0, len(texts), turns) for clip in await speak_at_once(server, texts[i : i + turns])
-            ]
+            await speak_in_one_batch(server, texts[:3])  # caches the voices
+            batches = [await speak_in_one_batch(server, texts[i : i + turns]) for i in range(0, len(texts), turns)]
+        clips = [clip for batch in batches for clip in batch]
         np.savez(file, *clips)
     elif not file.exists():
         pytest.skip("needs a CUDA GPU, or the clips that one made")
