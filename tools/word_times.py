@@ -1,10 +1,9 @@
-"""Measures how far the estimated word times are from a forced alignment of the same audio by wav2vec2.
+"""Measures how far a running server's word times are from a forced alignment of its audio by wav2vec2.
 
-python tools/word_times.py [--model nano] [--voices default fast slow] [--turns 8]
+python tools/word_times.py [--url ws://127.0.0.1:8000] [--voices default fast slow]
 """
 
 import argparse
-import asyncio
 import re
 from pathlib import Path
 
@@ -14,27 +13,27 @@ import torch
 from huggingface_hub import hf_hub_download
 from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC
 
-from streamtts.bench.sentences import SENTENCES
-from streamtts.config.pipeline import PipelineConfig
-from streamtts.contract.speech import Audio, Sampling, SegmentRequest
-from streamtts.runtime.pipeline import Pipeline
-from streamtts.text.english.spelling import spell
-from streamtts.text.segmenter import Piece, Segmenter
-from streamtts.text.words import WordTimer
+from streamtts_client.sync import connect
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 ALIGNER_RATE = 16_000
 ALIGNER_FRAME_S = 0.02
-# The benchmark's sentences have no numbers or commas, so each turn gets one of these as well.
-REPLIES = (
-    "Sure, your balance is $1,204.50, and the next payment is due on March 3.",
-    "Dr. Okafor can see you at 10:15, or, if that is too early, after 4 p.m. tomorrow.",
-    "Okay.",
-    "First, turn the router off; then wait 30 seconds, and turn it on again.",
+# Held out: no head or constant may be chosen on these.
+TURNS = (
+    "Thanks for holding. Your parcel left our warehouse yesterday evening, and it should reach you by Friday.",
+    "The bill comes to $46, which includes the delivery. Would you like to pay by card or by bank transfer?",
+    "Most owls hunt at night, but a few species prefer the hours just after dawn. Their feathers make almost no sound.",
+    "Okay. First, unplug the printer; then count to 20, and plug it back in. Does the orange light still blink?",
+    "Nobody in the village could remember who had planted the enormous oak beside the church.",
+    "Dr. Patel is away until Monday. I can book you with her colleague, or put your name on the waiting list.",
+    "Whisk 3 eggs with a pinch of salt, pour them into a warm pan, and stir gently until they begin to set.",
+    "What a wonderful surprise! I never expected to see you here, especially in the middle of winter.",
+    "The museum reopened after a long repair. Visitors can climb the tower again, although the cellar remains closed.",
+    "Turn left at the second traffic light and follow the road for 12 miles until you see a yellow farmhouse.",
+    "Sorry, I missed that. Could you repeat the name of the street, a little more slowly?",
+    "He folded the map, switched off the lamp, and listened to the wind rattling the shutters all through the night.",
 )
-
-# A piece, and its audio in the chunks that the pipeline gave.
-Spoken = tuple[Piece, list[np.ndarray]]
+SPOKEN = {"$46,": "forty six dollars", "20,": "twenty", "Dr.": "doctor", "3": "three", "12": "twelve"}
 
 
 class Aligner:
@@ -44,16 +43,16 @@ class Aligner:
         self.model = Wav2Vec2ForCTC.from_pretrained(Path(files[0]).parent).eval()
 
     @torch.inference_mode()
-    def starts_s(self, piece: Piece, samples: np.ndarray, sample_rate: int) -> list[float]:
+    def starts_s(self, words: list[str], samples: np.ndarray, sample_rate: int) -> np.ndarray:
         """When the first letter of each word is heard. Every word must have one."""
         samples = soxr.resample(samples, sample_rate, ALIGNER_RATE)
         scores = self.model(torch.from_numpy((samples - samples.mean()) / samples.std())[None]).logits[0]
         labels, firsts = "", []
-        for word in piece.words:
+        for word in words:
             firsts.append(len(labels))
-            labels += "|".join(re.findall(r"[A-Z']+", spell(f" {word.spoken}").upper())) + "|"
+            labels += "|".join(re.findall(r"[A-Z']+", SPOKEN.get(word, word).upper())) + "|"
         frames = first_frames(scores.log_softmax(1).numpy(), [self.vocabulary[label] for label in labels])
-        return [frames[first] * ALIGNER_FRAME_S for first in firsts]
+        return frames[firsts] * ALIGNER_FRAME_S
 
 
 def first_frames(logprobs: np.ndarray, labels: list[int]) -> np.ndarray:
@@ -76,55 +75,25 @@ def first_frames(logprobs: np.ndarray, labels: list[int]) -> np.ndarray:
     return frames[1::2]
 
 
-async def speak(pipeline: Pipeline, text: str, voice: str, seed: int) -> list[Spoken]:
-    segmenter = Segmenter(pipeline.info)
-    segmenter.push(text)
-    segmenter.flush()
-    turn = []
-    for index, piece in enumerate(iter(segmenter.pop, None)):
-        reference, sampling = pipeline.voices[voice], Sampling(seed=seed)
-        request = SegmentRequest(text=piece.spoken, reference=reference, sampling=sampling, index=index)
-        with pipeline.speak(request) as segment:
-            turn.append((piece, [event.samples async for event in segment if isinstance(event, Audio)]))
-    return turn
-
-
-def estimated_starts_s(turn: list[Spoken], sample_rate: int) -> list[list[float]]:
-    """For each segment, from its own start. The timer is driven as a session drives it."""
-    timer, audio_s, segments = WordTimer(), 0.0, []
-    for piece, chunks in turn:
-        start_s, words = audio_s, []
-        timer.begin(piece, start_s)
-        for chunk in chunks:
-            audio_s += len(chunk) / sample_rate
-            words += timer.advance(audio_s)
-        segments.append([word.start - start_s for word in words + timer.finish(audio_s)])
-    return segments
-
-
-async def main() -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="nano")
+    parser.add_argument("--url", default="ws://127.0.0.1:8000")
     parser.add_argument("--voices", nargs="+", default=["default", "fast", "slow"])
-    parser.add_argument("--turns", type=int, default=8)
     args = parser.parse_args()
-    aligner, pipeline = Aligner(), Pipeline(PipelineConfig(model=args.model, warmups=()))
-    rate = pipeline.info.sample_rate
-    await pipeline.start()
-    print("| Voice | Words | Median | Mean | 95th percentile | Worst |\n|---|--:|--:|--:|--:|--:|")
-    for voice in args.voices:
-        errors_s = []
-        for index in range(args.turns):
-            sentences = [SENTENCES[(2 * index + offset) % len(SENTENCES)] for offset in (0, 1)]
-            sentences.insert(index % 3, REPLIES[index % len(REPLIES)])
-            turn = await speak(pipeline, " ".join(sentences), voice, seed=index)
-            for (piece, chunks), estimates in zip(turn, estimated_starts_s(turn, rate)):
-                errors_s += np.subtract(estimates, aligner.starts_s(piece, np.concatenate(chunks), rate)).tolist()
-        errors_ms = 1000 * np.abs(errors_s)
-        figures = np.median(errors_ms), errors_ms.mean(), np.percentile(errors_ms, 95), errors_ms.max()
-        print(f"| `{voice}` | {len(errors_ms)} |", *(f"{figure:.0f} ms |" for figure in figures), flush=True)
-    await pipeline.stop()
+    aligner = Aligner()
+    with connect(args.url) as tts:
+        print(f"{tts.info.model}, word times: {tts.info.word_times}")
+        print("| Voice | Words | Median | 95th percentile | Worst | Median with its sign |\n|---|--:|--:|--:|--:|--:|")
+        for voice in args.voices:
+            late_ms = []
+            for seed, text in enumerate(TURNS):
+                with tts.speak(text, voice=voice, seed=seed, encoding="pcm_f32le") as turn:
+                    samples = np.frombuffer(turn.read(), "<f4")
+                heard_s = aligner.starts_s(text.split(), samples, turn.sample_rate)
+                late_ms += [1000 * (word.start - at_s) for word, at_s in zip(turn.words, heard_s, strict=True)]
+            figures = *np.percentile(np.abs(late_ms), [50, 95, 100]), np.median(late_ms)
+            print(f"| `{voice}` | {len(late_ms)} |", *(f"{figure:.0f} ms |" for figure in figures), flush=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

@@ -64,6 +64,8 @@ class PipelineConfig(Section, frozen=True, kw_only=True):
     max_graphs: Count = 128
     kernels: bool = True
     compile_level: Literal["none", "partial"] = "none"
+    # With "attention", word times are still estimates if the model has no head that follows the text.
+    word_times: Literal["attention", "estimated"] = "attention"
     warmups: tuple[str, ...] = WARMUPS
     # An actor that is busy with one batch for this long counts as hung.
     hang_timeout_s: Positive = 60.0

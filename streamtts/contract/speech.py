@@ -41,9 +41,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     max_segment_chars: int
     # The model reads English letters and punctuation only: the rest must be spelled out.
     letters_only: bool = False
-    # What the model attends to in the step that starts a frame is heard this much after that frame starts.
-    # None if no attention head follows the text, so that word times are estimates.
-    attention_lead_s: float | None = None
+    # Where word times come from. They are estimates unless an attention head follows the text.
+    word_times: Literal["attention", "estimated"] = "estimated"
     # Regular expressions: inline tags to keep whole, and those of them to repeat at the start of each later segment.
     tags: str | None = None
     leading_tags: str | None = None

@@ -95,10 +95,12 @@ def usable_cores() -> int:
 
 def _text_head(config: PipelineConfig, family: Family, device: torch.device) -> Head | None:
     """The attention head that gives word times, which `family.info` then promises. SGLang does not show its heads."""
-    if config.random_weights or config.backbone == "sglang":
+    if config.word_times == "estimated" or config.backbone == "sglang":
         return None
+    if config.random_weights:
+        return Head(0, 0)  # what it gives is not used, but a benchmark must pay for it
     if head := choose_head(family, device):
-        family.info = replace(family.info, attention_lead_s=0.0)
+        family.info = replace(family.info, word_times="attention")
     return head
 
 

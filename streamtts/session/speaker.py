@@ -10,7 +10,7 @@ from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import Audio, Reason, Reference, Sampling, SegmentRequest
 from streamtts.session.playout import Event
 from streamtts.text.segmenter import Piece
-from streamtts.text.words import WordTimer
+from streamtts.text.words import AttentionTimer, WordTimer
 from streamtts_client.messages import Codes, Started, Word, Words
 
 SILENCE_PEAK = 0.003  # -50 dBFS
@@ -40,7 +40,11 @@ class Speaker:
             seed=started.seed, temperature=options.temperature, top_k=options.top_k, top_p=options.top_p
         )
         self._converter = Converter(info.sample_rate, started.sample_rate, options.encoding, options.speed)
-        self._timer = WordTimer(options.speed) if options.word_times else None
+        self._timer: AttentionTimer | WordTimer | None = None
+        if options.word_times and info.word_times == "attention":
+            self._timer = AttentionTimer(link.description.frames_per_second, options.speed)
+        elif options.word_times:
+            self._timer = WordTimer(options.speed)
         self._max_silent_samples = max_silence_s * info.sample_rate
 
     @property
@@ -49,7 +53,7 @@ class Speaker:
 
     async def say(self, piece: Piece, dry_at_s: float | None) -> None:
         if self._timer:
-            self._timer.begin(piece, self.audio_seconds)
+            self._timer.begin(piece, self._converter.pushed_seconds)
         if piece.spoken:
             await self._run_segment(piece.spoken, dry_at_s)
         if self._timer:
@@ -66,6 +70,7 @@ class Speaker:
             sampling=self._sampling,
             index=self.segments,
             logprobs=self._options.logprobs,
+            word_times=self._options.word_times,
             dry_at_s=dry_at_s,
             speed=self._options.speed,
         )
@@ -74,11 +79,11 @@ class Speaker:
         with self._link.speak(request) as segment:
             async for item in segment:
                 if not isinstance(item, Audio):
-                    self._emit(Codes(self._options.id, item.codes, item.logprobs))
+                    self._emit(Codes(self._options.id, item.codes, item.logprobs, item.forced, request.index, text))
                     continue
                 audio = self._converter.push(item.samples)
                 if self._timer:
-                    self._emit_words(self._timer.advance(self.audio_seconds))
+                    self._emit_words(self._timer.advance(self.audio_seconds, item.attended))
                 self._emit_audio(audio)
                 silent_samples = silent_samples + len(item.samples) if _is_silent(item.samples) else 0
                 if silent_samples > self._max_silent_samples:

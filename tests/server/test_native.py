@@ -16,7 +16,7 @@ async def test_ready_describes_the_model_and_its_limits(nano):
         ready = wire.ready
     assert (ready["type"], ready["model"], ready["sample_rate"]) == ("ready", "nano", 22050)
     assert ready["voices"] == ["default", "fast", "slow"]
-    assert ready["features"] == ["logprobs"]
+    assert (ready["features"], ready["word_times"]) == (["logprobs"], "attention")
     assert ready["limits"]["turns"] == ready["limits"]["queued_turns"] == 16
 
 

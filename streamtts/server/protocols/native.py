@@ -40,7 +40,8 @@ async def _ready(service: Service) -> Ready:
     info, config, device = service.info, service.config, service.link.description
     limits = msgspec.structs.asdict(config.limits) | msgspec.structs.asdict(config.timeouts)
     limits |= {"turns": device.seats, "queued_turns": device.queued_turns}
-    return Ready(info.name, info.sample_rate, await service.voices.names(), sorted(info.features), limits)
+    voices = await service.voices.names()
+    return Ready(info.name, info.sample_rate, voices, sorted(info.features), limits, info.word_times)
 
 
 def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> None:
