@@ -1,9 +1,9 @@
-"""The codecs' operations, on Triton kernels. Tile sizes were chosen on an H100."""
+"""The codecs' operations, on Triton kernels. Tile sizes were chosen on an H200, by timing single layers."""
 
 from typing import NamedTuple
 
 from torch import Tensor
-from triton import cdiv, next_power_of_2
+from triton import cdiv
 
 from streamtts.accel.kernels import conv
 from streamtts.accel.launch import launch
@@ -28,15 +28,17 @@ class Tile(NamedTuple):
 
 def pick_tile(columns: int, span: int, width: int, itemsize: int, depthwise: bool) -> Tile:
     """For a convolution that gives `columns` by `width` values, and reads `span` for each tap."""
+    is_few = columns * width < 128 * 64 * 128  # too few large tiles to fill the GPU
     if depthwise:
-        return Tile(64, 32, 32, 4, 4)
+        return Tile(64, 32, 32, 4, 1)
     if itemsize > 2:
-        return Tile(64, 64, 32, 4, 3)
-    depth = 32 if span % 64 else 64
-    if columns * width < 128 * 128 * 128:  # too few large tiles to fill the GPU
-        return Tile(64, 32, depth, 4, 4)
-    channels = min(128, max(32, next_power_of_2(width)))
-    return Tile(128, channels, depth, 8 if channels == 128 else 4, 3)
+        return Tile(64, 32, 64, 4, 3) if is_few else Tile(128, 64, 32, 4, 3)
+    if is_few:
+        return Tile(64, 32, 32 if span % 64 else 64, 4, 4)
+    # Small enough that an SM holds several, so that one's activation overlaps another's products.
+    if width <= 32:
+        return Tile(128, 32, 32, 4, 3)
+    return Tile(128, 64, 64, 4, 3) if span % 64 == 0 and width % 64 == 0 else Tile(128, 128, 32, 4, 4)
 
 
 class FusedConvOps(Ops):
@@ -77,14 +79,16 @@ class FusedConvOps(Ops):
     ) -> Tensor:
         (rows, padded, into), (width, taps, span) = x.shape, weight.shape
         length, depthwise = (padded - (taps - 1) * dilation - 1) // stride + 1, span != into
-        if dilation == 1 and not depthwise:  # the taps lie side by side, so they are read as one
+        if depthwise:  # read tap by tap, which is how `Conv` stores it
+            weight = weight.transpose(0, 1)
+        elif dilation == 1:  # the taps lie side by side, so they are read as one
             taps, span = 1, taps * span
         out, skip = x.new_empty(rows, length, width), None if skip is None else _dense_rows(skip)
         counts, rate = (None, 0) if clock is None else (clock.counts, length // clock.frames)
         (snake, slope), tile = _unpack(then), pick_tile(rows * length, span, width, x.itemsize, depthwise)
         skip_stride = 0 if skip is None or rows == 1 else skip.stride(0)
-        arguments = (x.contiguous(), weight, bias, skip, snake, out, counts, slope, skip_stride)
-        sizes = (rows, padded, length, into, width, taps, span, dilation, stride, rate, depthwise)
+        arguments = (x.contiguous(), weight.contiguous(), bias, skip, snake, out, counts, slope, skip_stride)
+        sizes = (rows, padded, length, into, width, taps, span, dilation, stride, rate, taps if depthwise else 0)
         grid = (cdiv(rows * length, tile.columns) * cdiv(width, tile.channels),)
         shape = (tile.columns, tile.channels, tile.depth)
         launch(conv.convolve, grid, *arguments, *sizes, *shape, num_warps=tile.warps, num_stages=tile.stages)

@@ -34,7 +34,8 @@ class WindowedTransformer:
         self.stack, self.ops, self.history = stack, stack.ops, window - 1
 
     def __call__(self, x: Signal) -> Signal:
-        (rows, length, _), heads, history = x.values.shape, self.stack.shape.heads, self.history
+        (rows, length, _), heads = x.values.shape, self.stack.shape.heads
+        history = 0 if x.chunk is None else self.history
         keys = torch.arange(-history, length, device=x.values.device)
         queries, padding = keys[history:], None
         if x.chunk is None:
@@ -44,7 +45,7 @@ class WindowedTransformer:
             times = keys + x.chunk.clock.starts[:, None]
             rope = F.embedding(times[:, history:].clamp_max(len(self.stack.rope) - 1), self.stack.rope)
             padding = (queries >= x.chunk.clock.counts[:, None])[..., None]
-        hidden = (keys > queries[:, None]) | (keys < queries[:, None] - history) | (times < 0)[:, None, None]
+        hidden = (keys > queries[:, None]) | (keys < queries[:, None] - self.history) | (times < 0)[:, None, None]
         mask = x.values.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
 
         def attention(index: int, qkv: Tensor) -> Tensor:

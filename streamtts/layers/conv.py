@@ -90,6 +90,8 @@ class Conv:
     ) -> None:
         self.ops, self.bias, self.dilation, self.activation = ops, bias, dilation, activation
         self.weight = weight.transpose(1, 2).contiguous()
+        if weight.shape[1] == 1:  # the same shape, but stored tap by tap, as a depthwise kernel reads it
+            self.weight = self.weight.transpose(0, 1).contiguous().transpose(0, 1)
         self.then: Activation = None  # of the result
         self.history = (weight.shape[2] - 1) * dilation
         self.lookahead = 0 if causal else self.history // 2

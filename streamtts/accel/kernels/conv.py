@@ -143,7 +143,7 @@ def convolve(
     dilation: tl.tensor,
     stride: tl.tensor,
     rate: tl.tensor,
-    DEPTHWISE: tl.constexpr,
+    DEPTHWISE_TAPS: tl.constexpr,
     COLUMNS: tl.constexpr,
     CHANNELS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -159,10 +159,10 @@ def convolve(
     if tl.max(wanted.to(tl.int32)) > 0:
         source = x + (row * padded + column * stride).to(tl.int64) * into
         total, inside = tl.zeros([COLUMNS, CHANNELS], tl.float32), wanted & (channels < width)
-        if DEPTHWISE:
-            for tap in range(taps):
+        if DEPTHWISE_TAPS > 0:
+            for tap in tl.static_range(DEPTHWISE_TAPS):
                 values = tl.load(source + tap * dilation * into + channels, inside, 0.0).to(tl.float32)
-                total += values * tl.load(weight + channels * taps + tap, channels < width, 0.0).to(tl.float32)
+                total += values * tl.load(weight + tap * width + channels, channels < width, 0.0).to(tl.float32)
         else:
             slices = tl.cdiv(span, DEPTH)
             for step in range(taps * slices):
