@@ -29,20 +29,17 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         super().__init__()
         self.decoder, self._policy, self._ragged = decoder, policy, ragged
         self._on_cpu = decoder.graphs.device.type == "cpu"
-        self._streams: dict[int, Stream] = {}
         self._unprimed: dict[Stream, bytes] = {}  # those whose lead-in is still to be decoded
         self._free_slots = list(range(decoder.slots))
         self._deliveries: list[Delivery] = []
         self.stream_count = 0
 
     def receive(self, message: StepOutput) -> None:
-        streams = self._streams  # one that failed here is gone, though the engine may still send to it
+        streams = self._policy.streams
         self._policy.saw_step(message.step_s)
         for opened in message.opened:
             self._open(opened)
-        for stream_id, frame in zip(message.ids, message.frames):
-            if stream := streams.get(stream_id):
-                stream.frames.append(frame)
+        self._policy.extend(message.ids, message.frames)
         for stream_id, chars in message.attended.items():
             if stream := streams.get(stream_id):
                 stream.attended.append(chars)
@@ -56,7 +53,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
     def work(self) -> bool:
         started_s = time.monotonic()
         self._seat_unprimed()
-        if batch := self._choose(self._policy.due(self._streams.values(), started_s)):
+        if batch := self._choose(self._policy.due(started_s)):
             try:
                 chunks = self.decoder.decode(list(batch.values()))
             except Exception as error:
@@ -74,14 +71,14 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
                         self.decoder.remember(self._unprimed.pop(stream), feed.slot)
                     else:
                         self._deliver(stream, samples)
-        self.stream_count = len(self._streams)
+        self.stream_count = len(self._policy.streams)
         if self._deliveries:
             self.outbox.put(self._deliveries)
             self._deliveries = []
         return bool(batch)
 
     def _open(self, opened: Opened) -> None:
-        stream = self._streams[opened.id] = Stream(opened.id, opened.dry_at_s, opened.speed)
+        self._policy.add(stream := Stream(opened.id, opened.dry_at_s, opened.speed))
         if opened.lead_in is not None and len(opened.lead_in):
             stream.frames, stream.lead = list(opened.lead_in), len(opened.lead_in)
             self._unprimed[stream] = opened.lead_in.tobytes()
@@ -92,8 +89,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         elif len(stream.frames) == stream.lead:
             self._close(stream, SpeechError("no_audio", "the model made no audio for a segment"))
         else:
-            stream.ended, stream.tail = ended, self.decoder.family.tail_frames
-            stream.frames += stream.frames[-1:] * stream.tail
+            self._policy.end(stream, ended, self.decoder.family.tail_frames)
             if not self._policy.unfed(stream):
                 self._deliver(stream, np.empty(0, np.float32))
 
@@ -147,7 +143,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
             self._close(stream, Ending("length" if capped else "stop", stream.ended.engine_seconds, speech))
 
     def _close(self, stream: Stream, event: Ending | SpeechError) -> None:
-        del self._streams[stream.id]
+        self._policy.remove(stream)
         self._unprimed.pop(stream, None)
         if stream.slot is not None:
             self._free_slots.append(stream.slot)

@@ -1,5 +1,7 @@
+import copy
 import random
 from collections import defaultdict
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,16 +18,17 @@ from streamtts.vocoder.policy import ChunkPolicy, Stream
 from tests.engine.harness import family_of
 
 
-def start(ragged=False, slots=2, **keys):
-    decoder = StreamDecoder(family_of(), GraphRunner(torch.device("cpu"), 0), slots)
+def start(ragged=False, slots=2, family=None, **keys):
+    decoder = StreamDecoder(family or family_of(), GraphRunner(torch.device("cpu"), 0), slots)
     vocoder = Vocoder(decoder, ChunkPolicy(VocoderConfig(**keys), 22050, 1024, decoder.lag_samples), ragged)
     vocoder.outbox = Mailbox()
     return vocoder
 
 
-def send(vocoder, opened=(), frames=None, ended=()):
+def send(vocoder, opened=(), frames=None, ended=(), lead_ins=None):
     frames = frames or {}
-    vocoder.receive(StepOutput([Opened(i, None, 1.0) for i in opened], [*frames], [*frames.values()], [], ended, 0.0))
+    opened = [Opened(i, None, 1.0, lead_ins and lead_ins[i]) for i in opened]
+    vocoder.receive(StepOutput(opened, [*frames], [*frames.values()], [], ended, 0.0))
 
 
 def events(vocoder):
@@ -58,9 +61,52 @@ def test_streamed_audio_equals_a_one_pass_decode_for_any_chunking(seed):
     assert vocoder.stream_count == 0
 
 
-def test_a_segment_with_no_audio_is_an_error():
+def nano_with(**traits):
+    family = copy.copy(family_of())
+    vars(family).update(traits)
+    return family
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lead_in_and_repeats_of_the_last_frame_are_decoded_but_not_heard(seed):
+    """Eight streams in three voices or none come and go, while the state of only two voices is kept."""
+    rng, source, tail = random.Random(seed), family_of().voices["slow"].frames, [0, 1, 8, 8][seed]
+    vocoder = start(True, rng.choice([2, 8]), nano_with(primed_voices=2, tail_frames=tail), max_chunk_s=0.2)
+    lead_ins = [rng.choice([source[:0], source[10:11], source[20:23], source[30:41]]) for _ in range(8)]
+    clips = [source[40 + 3 * i :][: rng.randint(1, 7)] for i in range(8)]
+    waiting, left, heard = list(range(8)), {}, defaultdict(list)
+    while waiting or left:
+        frames = {i: left[i].pop(0) for i in left if rng.random() < 0.6}
+        ended = [Ended(i, "stop" if i != 5 else "cancelled") for i in frames if not left[i]]
+        opened = [waiting.pop()] if waiting and rng.random() < 0.5 else []
+        left = {i: rest for i, rest in left.items() if rest} | {i: list(clips[i]) for i in opened}
+        send(vocoder, opened, frames, ended, lead_ins)
+        for stream_id, event in events(vocoder) if rng.random() < 0.6 or not left else ():
+            heard[stream_id].append(event)
+    for i in set(range(8)) - {5}:
+        *chunks, ending = heard[i]
+        frames = np.concatenate([lead_ins[i], clips[i], clips[i][-1:].repeat(tail, 0)])
+        whole = family_of().codec.decode(torch.tensor(frames)[None]).values.flatten()
+        wanted = whole[len(lead_ins[i]) * 1024 :][: len(clips[i]) * 1024]
+        np.testing.assert_allclose(np.concatenate([chunk.samples for chunk in chunks]), wanted, atol=1e-5)
+        assert np.array_equal(ending.frames, clips[i])
+    assert vocoder.stream_count == 0
+
+
+def test_a_voices_lead_in_is_decoded_once_and_before_any_speech_has_come():
+    vocoder, lead_in = start(True, 8, nano_with(primed_voices=1)), family_of().voices["slow"].frames[:5]
+    with patch.object(vocoder.decoder, "decode", wraps=vocoder.decoder.decode) as decode:
+        send(vocoder, opened=range(3), lead_ins=[lead_in.copy() for _ in range(3)])
+        assert events(vocoder) == []
+        send(vocoder, frames=dict.fromkeys(range(3), lead_in[0]), ended=[Ended(i, "stop") for i in range(3)])
+        assert len(events(vocoder)) == 6
+    assert [feed.start for call in decode.call_args_list for feed in call.args[0]] == [0, 5, 5, 5]
+
+
+@pytest.mark.parametrize("lead", [0, 2])
+def test_a_segment_with_no_audio_is_an_error(lead):
     vocoder = start()
-    send(vocoder, opened=[0], ended=[Ended(0, "stop")])
+    send(vocoder, opened=[0], lead_ins=[family_of().voices["slow"].frames[:lead]], ended=[Ended(0, "stop")])
     assert [event.code for _, event in events(vocoder)] == ["no_audio"]
 
 
@@ -93,11 +139,12 @@ def test_a_sample_that_is_not_a_number_ends_only_its_own_stream(monkeypatch):
 def test_chunks_grow_with_the_lead_and_each_arrives_before_the_last_has_played(step_s):
     """On a simulated clock, with Higgs' geometry and a decode as slow as a step."""
     policy, stream, sizes = ChunkPolicy(VocoderConfig(), 24000, 960, 9458), Stream(0, None, 1.0), []
+    policy.add(stream)
     for step in range(1, 400):
         policy.saw_step(step_s)
         policy.saw_decode(step_s)
-        stream.frames.append(None)
-        if policy.due([stream], step * step_s):
+        policy.extend([0], [None])
+        if policy.due(step * step_s):
             arrival_s = (step + 1) * step_s
             assert stream.dry_at_s is None or arrival_s <= stream.dry_at_s
             sizes.append(policy.unfed(stream))
@@ -111,12 +158,41 @@ def test_a_new_stream_yields_to_those_running_dry_but_not_for_ever():
     """On a simulated clock: each decode serves one stream, and four playing streams are more than it can feed."""
     policy, streams, order = ChunkPolicy(VocoderConfig(), 24000, 960, 0), [Stream(i, 0.01, 1.0) for i in range(4)], []
     streams.append(Stream(4, None, 1.0))
+    for stream in streams:
+        policy.add(stream)
     for decode in range(1, 100):
-        for stream in streams:
-            stream.frames += [None] * policy.max_frames
-        chosen = policy.due(streams, decode * 0.25)[0]
+        for _ in range(policy.max_frames):
+            policy.extend(range(5), [None] * 5)
+        chosen = policy.due(decode * 0.25)[0]
         chosen.fed += policy.max_frames
         policy.sent(chosen, policy.max_frames * 960, (decode + 1) * 0.25)
         order.append(chosen.id)
     assert 4 in order
     assert 2 <= order.index(4) * 0.25 <= 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_playing_stream_is_due_exactly_when_it_is_low_full_or_ended(seed):
+    """The policy does not look at every stream in every step, and must miss none for that."""
+    rng, config = random.Random(seed), VocoderConfig()
+    policy, streams = ChunkPolicy(config, 24000, 960, 0), [Stream(i, rng.uniform(0.01, 3), 1.0) for i in range(30)]
+    for stream in streams:
+        policy.add(stream)
+    for step in range(300):
+        now_s, live = step * 0.02, [stream for stream in policy.streams.values() if not stream.ended]
+        ids = [stream.id for stream in live if rng.random() < (stream.id + 1) / 30]
+        policy.extend(ids, [None] * len(ids))
+        if rng.random() < 0.05:
+            policy.end(rng.choice(live), Ended(0, "stop"), 0)
+        due, low_at_s = policy.due(now_s), now_s + config.low_lead_s
+        wanted = {
+            stream
+            for stream in policy.streams.values()
+            if stream.ended or policy.unfed(stream) >= (1 if stream.dry_at_s < low_at_s else policy.max_frames)
+        }
+        assert set(due) == wanted
+        for stream in due[: rng.randint(0, 12)]:
+            policy.sent(stream, policy.unfed(stream) * 960, now_s)
+            stream.fed = len(stream.frames)
+            if stream.ended:
+                policy.remove(stream)
