@@ -1,0 +1,58 @@
+"""What keeps a segment from ending in a hiss."""
+
+import numpy as np
+import pytest
+import torch
+
+from streamtts.accel.graphs import GraphRunner
+from streamtts.actors.mailbox import Mailbox
+from streamtts.config.pipeline import VocoderConfig
+from streamtts.engine.messages import Ended, Opened, StepOutput
+from streamtts.runtime.encoder import Clip, Encoder
+from streamtts.vocoder.actor import Vocoder
+from streamtts.vocoder.decoder import StreamDecoder
+from streamtts.vocoder.policy import ChunkPolicy
+from tests.models.higgs import cases
+
+CPU, SECOND = GraphRunner(torch.device("cpu"), 0), 24000
+SPEECH = cases.clip(SECOND).numpy()
+ROOM_TONE = np.random.default_rng(0).normal(0, 0.002, SECOND).astype("f")
+
+
+def replies(actor, *messages):
+    actor.outbox = Mailbox()
+    with torch.inference_mode():
+        for message in messages:
+            actor.receive(message)
+        while actor.work():
+            pass
+    return [delivery.event for batch in actor.outbox.drain(wait=False) for delivery in batch]
+
+
+def test_a_segment_is_decoded_as_if_its_last_frame_came_eight_times_more(higgs):
+    frames, decoder = cases.codes(12), StreamDecoder(higgs, CPU, 1)
+    vocoder = Vocoder(decoder, ChunkPolicy(VocoderConfig(), SECOND, 960, decoder.lag_samples), False)
+    *chunks, ending = replies(vocoder, StepOutput([Opened(0, None, 1.0)], [0] * 12, frames, [], [Ended(0, "stop")], 0))
+    held, bare = (
+        higgs.codec.decode(torch.tensor(np.concatenate([frames, frames[-1:].repeat(count, 0)]))[None]).values.flatten()
+        for count in (8, 0)
+    )
+    np.testing.assert_allclose(np.concatenate([chunk.samples for chunk in chunks]), held[: len(bare)], atol=5e-6)
+    assert (held[: len(bare)] - bare).abs().max() > 0.01
+    assert np.array_equal(ending.frames, frames)
+
+
+@pytest.mark.parametrize("after", [ROOM_TONE[:0], ROOM_TONE, 0 * ROOM_TONE], ids=["cut", "room tone", "silence"])
+def test_a_clip_keeps_its_speech_and_fades_into_400_ms_of_silence(higgs, after):
+    clip = np.concatenate([SPEECH, after])
+    ended = higgs.prepare_clip(clip)
+    kept = SECOND if len(after) else int(0.95 * SECOND)
+    assert np.array_equal(ended[:kept], SPEECH[:kept]) and np.array_equal(clip[:SECOND], SPEECH)
+    assert len(ended) == kept + 0.45 * SECOND
+    assert not ended[-9600:].any() and np.abs(ended[-9624:]).max() < 0.02
+
+
+def test_every_clip_that_the_server_encodes_is_ended_so(higgs):
+    (ending,) = replies(Encoder(higgs, CPU), Clip(0, SPEECH))
+    assert ending.frames.tolist() == higgs.encode(torch.tensor(higgs.prepare_clip(SPEECH))).tolist()
+    assert len(ending.frames) == 25 + 10
