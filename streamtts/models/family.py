@@ -122,6 +122,8 @@ class Family(ABC):
     tail_frames: int = 0
     # If prompts have a `lead_in`: for how many voices the vocoder keeps the codec's state after it.
     primed_voices: int = 0
+    # Whether the default voice is encoded from its take's audio, so that `prepare_clip` applies to it too.
+    encodes_default: bool = False
     # Takes a clip as `encode` does, and gives the vector of a Reference. It must take the codec's sample rate.
     speaker_encoder: Callable[[Tensor, RunClip], Tensor] | None = None
 

@@ -29,6 +29,8 @@ async def record_default(pipeline: Pipeline, random_weights: bool) -> Reference 
     for seed in range(TAKES):
         if good := await _take(pipeline, seed):
             frames, samples = good
+            if pipeline.family.encodes_default:
+                return await pipeline.encode(samples, transcript)
             vector = (await pipeline.encode(samples, "")).vector if pipeline.family.speaker_encoder else None
             return Reference(transcript, frames, vector)
     log.warning("The model could not record a default voice, so each turn that uses it gets a speaker of its own")

@@ -121,6 +121,7 @@ class Higgs(Family):
         self.codec, self.encoder = Dac(codec_weights, codebooks), Encoder(codec_weights, codebooks)
         codec_weights.skip(UNUSED)
         self.tail_frames = 8  # the decoder hisses where it sees zeros ahead
+        self.encodes_default = True
         self.licence_notice = LICENCE_NOTICE
         # Those of sglang-omni's speech endpoint, which were chosen by word error.
         self.temperature, self.top_k, self.top_p = 0.8, 30, 0.8

@@ -6,9 +6,12 @@ import torch
 
 from streamtts.accel.graphs import GraphRunner
 from streamtts.actors.mailbox import Mailbox
-from streamtts.config.pipeline import VocoderConfig
+from streamtts.config.pipeline import PipelineConfig, VocoderConfig
 from streamtts.engine.messages import Ended, Opened, StepOutput
+from streamtts.models.higgs.ending import end_in_silence
+from streamtts.runtime import default_voice
 from streamtts.runtime.encoder import Clip, Encoder
+from streamtts.runtime.pipeline import Pipeline
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy
@@ -56,3 +59,16 @@ def test_every_clip_that_the_server_encodes_is_ended_so(higgs):
     (ending,) = replies(Encoder(higgs, CPU), Clip(0, SPEECH))
     assert ending.frames.tolist() == higgs.encode(torch.tensor(higgs.prepare_clip(SPEECH))).tolist()
     assert len(ending.frames) == 25 + 10
+
+
+async def test_the_recorded_default_voice_is_ended_so(higgs_folder, monkeypatch):
+    async def take(pipeline, seed):
+        return cases.codes(25), SPEECH
+
+    monkeypatch.setattr(default_voice, "_take", take)
+    pipeline = Pipeline(PipelineConfig(model=str(higgs_folder), device="cpu", warmups=()))
+    await pipeline.start()
+    await pipeline.stop()
+    voice = pipeline.voices["default"]
+    assert voice.text == default_voice.TEXT
+    assert voice.frames.tolist() == pipeline.family.encode(torch.tensor(end_in_silence(SPEECH))).tolist()
