@@ -2,6 +2,7 @@
 
 import logging
 import time
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec import Struct
 from streamtts.actors.actor import Actor
 from streamtts.contract.speech import Audio, Codes, Ending, SpeechError
 from streamtts.engine.messages import Ended, Opened, StepOutput
-from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder
+from streamtts.vocoder.decoder import MAX_ROWS, Feed, Flight, StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy, Stream
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,12 @@ class Delivery(Struct):
     event: Audio | Codes | Ending | SpeechError
 
 
+class Batch(NamedTuple):
+    feeds: dict[Stream, Feed]
+    flight: Flight
+    chosen_at_s: float
+
+
 class Vocoder(Actor[StepOutput, list[Delivery]]):
     name = "vocoder"
 
@@ -31,6 +38,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         self._on_cpu = decoder.graphs.device.type == "cpu"
         self._unprimed: dict[Stream, bytes] = {}  # those whose lead-in is still to be decoded
         self._free_slots = list(range(decoder.slots))
+        self._running: Batch | None = None
         self._deliveries: list[Delivery] = []
         self.stream_count = 0
 
@@ -51,31 +59,43 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
                 self._end(stream, ended)
 
     def work(self) -> bool:
-        started_s = time.monotonic()
+        now_s, previous, self._running = time.monotonic(), self._running, None
         self._seat_unprimed()
-        if batch := self._choose(self._policy.due(started_s)):
-            try:
-                chunks = self.decoder.decode(list(batch.values()))
-            except Exception as error:
-                log.exception("A decode failed")
-                self.decoder.graphs.synchronize()  # a faulted device raises again here, which kills the actor
-                for stream in batch:
-                    self._close(stream, SpeechError("internal", f"the vocoder failed: {type(error).__name__}"))
-            else:
-                self._policy.saw_decode(time.monotonic() - started_s)
-                for (stream, feed), samples in zip(batch.items(), chunks):
-                    stream.fed += feed.length
-                    if samples is None:
-                        self._close(stream, SpeechError("internal", NOT_NUMBERS))
-                    elif stream.fed == stream.lead:
-                        self.decoder.remember(self._unprimed.pop(stream), feed.slot)
-                    else:
-                        self._deliver(stream, samples)
+        due = [stream for stream in self._policy.due(now_s) if not previous or stream not in previous.feeds]
+        # A full batch is launched ahead, so the device does not wait for Python. A smaller one would gain by waiting.
+        feeds = self._choose(due) if not previous or (self._ragged and len(due) >= MAX_ROWS) else {}
+        if feeds:
+            self._launch(feeds, now_s)
+        if previous:
+            self._settle(previous)
         self.stream_count = len(self._policy.streams)
         if self._deliveries:
             self.outbox.put(self._deliveries)
             self._deliveries = []
-        return bool(batch)
+        return bool(previous or feeds)
+
+    def _launch(self, feeds: dict[Stream, Feed], now_s: float) -> None:
+        try:
+            self._running = Batch(feeds, self.decoder.launch(list(feeds.values())), now_s)
+        except Exception as error:
+            log.exception("A decode failed")
+            self.decoder.graphs.synchronize()  # a faulted device raises again here, which kills the actor
+            for stream in feeds:
+                self._close(stream, SpeechError("internal", f"the vocoder failed: {type(error).__name__}"))
+
+    def _settle(self, batch: Batch) -> None:
+        chunks = self.decoder.resolve(batch.flight)
+        self._policy.saw_decode(time.monotonic() - batch.chosen_at_s)
+        for (stream, feed), samples in zip(batch.feeds.items(), chunks):
+            if stream.id not in self._policy.streams:  # cancelled in flight
+                continue
+            stream.fed += feed.length
+            if samples is None:
+                self._close(stream, SpeechError("internal", NOT_NUMBERS))
+            elif stream.fed == stream.lead:
+                self.decoder.remember(self._unprimed.pop(stream), feed.slot)
+            else:
+                self._deliver(stream, samples)
 
     def _open(self, opened: Opened) -> None:
         self._policy.add(stream := Stream(opened.id, opened.dry_at_s, opened.speed))

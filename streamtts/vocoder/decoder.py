@@ -27,16 +27,30 @@ class Feed(NamedTuple):
     tail: int = 0
 
 
+class Flight(NamedTuple):
+    """A launched decode. Its arrays, with a row for each feed, are filled once the fence has passed."""
+
+    samples: np.ndarray
+    broken: np.ndarray
+    spans: list[slice]  # the part of each row that is speech
+    fence: Fence
+
+
+class Buffers:
+    """The host's side of one flight."""
+
+    def __init__(self, device: torch.device, frame_dtype: torch.dtype) -> None:
+        self.frames, self.clock = HostBuffer(device, frame_dtype), HostBuffer(device, torch.int32)
+        self.samples, self.broken = HostBuffer(device, torch.float32), HostBuffer(device, torch.bool)
+
+
 class StreamDecoder:
     def __init__(self, family: Family, graphs: GraphRunner, slots: int) -> None:
         self.family, self.graphs, self.slots = family, graphs, slots
         # After the streams' slots come one for padding rows, and those that keep the state after a lead-in.
         self._state = StreamState(slots + 1 + family.primed_voices)
         self._primed: OrderedDict[bytes, int] = OrderedDict()  # least recently used first
-        self._frames = HostBuffer(graphs.device, family.frame_dtype)
-        self._clock = HostBuffer(graphs.device, torch.int32)
-        self._samples = HostBuffer(graphs.device, torch.float32)
-        self._broken = HostBuffer(graphs.device, torch.bool)
+        self._buffers = [Buffers(graphs.device, family.frame_dtype) for _ in range(2)]  # the newest flight's first
         self._row_buckets: list[int] = []
         self._width_buckets: list[int] = []
         with graphs.active():
@@ -51,19 +65,29 @@ class StreamDecoder:
         if self.family.primed_voices:
             self.graphs.capture(self._copy, torch.tensor([self.slots, self.slots]))
 
-    def decode(self, feeds: Sequence[Feed]) -> list[np.ndarray | None]:
-        """The samples that each feed completes, or None if some are NaN. Joined, they equal a one-pass decode."""
+    def launch(self, feeds: Sequence[Feed]) -> Flight:
+        """Does not wait for the device. At most two flights may be unresolved, and they resolve in order."""
+        self._buffers.reverse()
         rows = bucket(len(feeds), self._row_buckets)
         width = bucket(max(feed.length for feed in feeds), self._width_buckets)
         decoded, has_nan, _ = self.graphs.run(self._decode, *self._inputs(feeds, rows, width))
-        samples, broken = self._samples.download(decoded[: len(feeds)]), self._broken.download(has_nan)
-        Fence(self.graphs.device).wait()
-        hop, chunks = self.family.codec.samples_per_frame, []
-        for row, is_broken, feed in zip(samples.copy(), broken.tolist(), feeds):
+        buffers, hop, spans = self._buffers[0], self.family.codec.samples_per_frame, []
+        samples, broken = buffers.samples.download(decoded[: len(feeds)]), buffers.broken.download(has_nan)
+        fence = Fence(self.graphs.device)
+        for feed in feeds:
             first = feed.start * hop - self.lag_samples
             stop = min(feed.length * hop, (len(feed.frames) - feed.tail) * hop - first)
-            chunks.append(None if is_broken else row[max(0, feed.lead * hop - first) : stop])
-        return chunks
+            spans.append(slice(max(0, feed.lead * hop - first), stop))
+        return Flight(samples, broken, spans, fence)
+
+    def resolve(self, flight: Flight) -> list[np.ndarray | None]:
+        """The samples that each feed completes, or None if some are NaN. Joined, they equal a one-pass decode."""
+        flight.fence.wait()
+        rows = zip(flight.samples.copy(), flight.broken.tolist(), flight.spans)
+        return [None if is_broken else row[span] for row, is_broken, span in rows]
+
+    def decode(self, feeds: Sequence[Feed]) -> list[np.ndarray | None]:
+        return self.resolve(self.launch(feeds))
 
     def remember(self, lead_in: bytes, slot: int) -> None:
         """Keeps the state of a slot that has been fed this lead-in and nothing else."""
@@ -81,8 +105,8 @@ class StreamDecoder:
         return True
 
     def _inputs(self, feeds: Sequence[Feed], rows: int, width: int) -> tuple[Tensor, Tensor]:
-        frames, host_frames = self._frames.view(rows, width, *self.family.frame_shape)
-        clock, host_clock = self._clock.view(4, rows)
+        frames, host_frames = self._buffers[0].frames.view(rows, width, *self.family.frame_shape)
+        clock, host_clock = self._buffers[0].clock.view(4, rows)
         padding = [(self.slots, 0, 0, 0)] * (rows - len(feeds))
         host_clock.T[:] = [(feed.slot, feed.start, feed.length, len(feed.frames)) for feed in feeds] + padding
         host_frames[:] = 0

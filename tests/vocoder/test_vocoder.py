@@ -1,7 +1,7 @@
 import copy
 import random
 from collections import defaultdict
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -10,11 +10,13 @@ import torch
 from streamtts.accel.graphs import GraphRunner
 from streamtts.actors.mailbox import Mailbox
 from streamtts.config.pipeline import VocoderConfig
-from streamtts.contract.speech import Audio, Ending
+from streamtts.contract.speech import Audio, Ending, SpeechError
+from streamtts.engine import runner
 from streamtts.engine.messages import Ended, Opened, StepOutput
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy, Stream
+from tests.engine import accelerator
 from tests.engine.harness import family_of
 
 
@@ -61,6 +63,31 @@ def test_streamed_audio_equals_a_one_pass_decode_for_any_chunking(seed):
     assert vocoder.stream_count == 0
 
 
+@pytest.mark.parametrize("copies_are_late", [False, True])
+def test_a_full_batch_is_launched_before_the_last_is_waited_for(monkeypatch, copies_are_late):
+    """One stream is cancelled in flight, and its slot goes to another. A second one ends in flight."""
+    monkeypatch.setattr("streamtts.vocoder.actor.MAX_ROWS", 2)
+    if copies_are_late:
+        accelerator.install(monkeypatch)
+        monkeypatch.setattr("streamtts.vocoder.decoder.HostBuffer", runner.HostBuffer)
+        monkeypatch.setattr("streamtts.vocoder.decoder.Fence", runner.Fence)
+    vocoder, clips = start(True, 4), family_of().voices["slow"].frames[:30].reshape(6, 5, -1)
+    decoder = vocoder.decoder = Mock(wraps=vocoder.decoder, family=family_of(), slots=4)
+    send(vocoder, opened=range(6))
+    for frames in clips.swapaxes(0, 1):
+        send(vocoder, frames=dict(enumerate(frames)))
+    with torch.inference_mode():
+        vocoder.work()
+    send(vocoder, ended=[Ended(i, "stop" if i else "cancelled") for i in range(6)])
+    heard = events(vocoder)
+    assert [call[0] for call in decoder.method_calls[:4]] == ["launch", "launch", "resolve", "launch"]
+    assert [type(event) for stream_id, event in heard if stream_id == 0] == [SpeechError]
+    for i in range(1, 6):
+        *chunks, _ = (event.samples if type(event) is Audio else None for stream_id, event in heard if stream_id == i)
+        whole = family_of().codec.decode(torch.tensor(clips[i])[None]).values.flatten()
+        np.testing.assert_allclose(np.concatenate(chunks), whole, atol=1e-5)
+
+
 def nano_with(**traits):
     family = copy.copy(family_of())
     vars(family).update(traits)
@@ -95,12 +122,12 @@ def test_a_lead_in_and_repeats_of_the_last_frame_are_decoded_but_not_heard(seed)
 
 def test_a_voices_lead_in_is_decoded_once_and_before_any_speech_has_come():
     vocoder, lead_in = start(True, 8, nano_with(primed_voices=1)), family_of().voices["slow"].frames[:5]
-    with patch.object(vocoder.decoder, "decode", wraps=vocoder.decoder.decode) as decode:
+    with patch.object(vocoder.decoder, "launch", wraps=vocoder.decoder.launch) as launch:
         send(vocoder, opened=range(3), lead_ins=[lead_in.copy() for _ in range(3)])
         assert events(vocoder) == []
         send(vocoder, frames=dict.fromkeys(range(3), lead_in[0]), ended=[Ended(i, "stop") for i in range(3)])
         assert len(events(vocoder)) == 6
-    assert [feed.start for call in decode.call_args_list for feed in call.args[0]] == [0, 5, 5, 5]
+    assert [feed.start for call in launch.call_args_list for feed in call.args[0]] == [0, 5, 5, 5]
 
 
 @pytest.mark.parametrize("lead", [0, 2])
