@@ -1,15 +1,20 @@
 """Measures the GPU figures of docs/performance.md, on random weights.
 
-    python tools/performance.py FOLDER [NAME[=WORKLOADS] ...]
+    python tools/performance.py FOLDER [NAME[=ROWS] ...]
 
-Each named run leaves its log and JSON in FOLDER. With no names it takes the main tables, in about five minutes on an
-H100. `higgs=voice:256,mp3:64` runs those workloads in place of the name's own. One server is under load at a time.
+With no names it takes the main tables, in about six minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
+place of the name's own. A row is a workload of `streamtts bench`, or `poisson:RATE:REQUESTS`. One server is under load
+at a time. Each row is printed and added to FOLDER/figures.json as it ends, and one that fails does not stop the rest.
 """
 
 import argparse
+import contextlib
+import io
+import json
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -23,8 +28,7 @@ CLONING, BRIEF = "clone:1:4,clone:16,voice:256", "voice:1:3,voice:64:4"
 
 class Server(NamedTuple):
     model: str
-    # Arguments of `streamtts bench`, or just its workloads.
-    loads: list[str]
+    rows: str
     keys: str = ""
     # With a limit, it shares the card with its neighbours in the list of names. Without, it has the card to itself.
     memory_gb: int | None = None
@@ -32,25 +36,25 @@ class Server(NamedTuple):
 
 TABLES = {
     # These come first: starting side by side, they compile most kernels for the rest.
-    "higgs-24gb": Server(HIGGS, ["voice:16:3"], memory_gb=24),
-    "s2-pro-24gb": Server(FISH, ["voice:16:3"], memory_gb=24),
-    "voxcpm2-24gb": Server(VOXCPM, ["voice:16:3"], memory_gb=24),
-    "qwen3-8gb": Server(SMALL_QWEN, ["plain:8:3"], memory_gb=8),
+    "higgs-24gb": Server(HIGGS, "voice:16:3", memory_gb=24),
+    "s2-pro-24gb": Server(FISH, "voice:16:3", memory_gb=24),
+    "voxcpm2-24gb": Server(VOXCPM, "voice:16:3", memory_gb=24),
+    "qwen3-8gb": Server(SMALL_QWEN, "plain:8:3", memory_gb=8),
     "higgs": Server(
-        HIGGS, ["voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,speed:256,call:1000,call:2000"]
+        HIGGS, "voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,speed:256,call:1000,call:2000"
     ),
-    "qwen3": Server(QWEN, ["plain:1:3,plain:64,plain:512", "--rate 20 --requests 120"]),
-    "s2-pro": Server(FISH, [CLONING]),
-    "voxcpm2": Server(VOXCPM, [CLONING]),
-    "higgs-fp8": Server(HIGGS, ["voice:256"], "engine.fp8=true"),
+    "qwen3": Server(QWEN, "plain:1:3,poisson:20:160,plain:64,plain:512"),
+    "s2-pro": Server(FISH, CLONING),
+    "voxcpm2": Server(VOXCPM, CLONING),
+    "higgs-fp8": Server(HIGGS, "voice:256", "engine.fp8=true"),
 }
 SERVERS = TABLES | {
-    "all-on": Server(HIGGS, [BRIEF], memory_gb=20),
-    "no-graphs": Server(HIGGS, [BRIEF], "graphs=false", 20),
-    "no-lookahead": Server(HIGGS, [BRIEF], "engine.lookahead=false", 20),
-    "no-kernels": Server(HIGGS, [BRIEF], "kernels=false", 20),
-    "s2-pro-compiled": Server(FISH, [BRIEF], "compile_level=partial", 24),
-    "voxcpm2-compiled": Server(VOXCPM, [BRIEF], "compile_level=partial", 24),
+    "all-on": Server(HIGGS, BRIEF, memory_gb=20),
+    "no-graphs": Server(HIGGS, BRIEF, "graphs=false", 20),
+    "no-lookahead": Server(HIGGS, BRIEF, "engine.lookahead=false", 20),
+    "no-kernels": Server(HIGGS, BRIEF, "kernels=false", 20),
+    "s2-pro-compiled": Server(FISH, BRIEF, "compile_level=partial", 24),
+    "voxcpm2-compiled": Server(VOXCPM, BRIEF, "compile_level=partial", 24),
 }
 # Model, and the arguments of `streamtts bench step`.
 STEPS = {
@@ -62,6 +66,12 @@ STEPS = {
 }
 # Every server imports torch at the outset, and then waits for its turn at the card.
 WAITING = "import sys, torch; from streamtts.cli import main; sys.stdin.readline() and main()"
+START_TIMEOUT_S = 150
+ROW = (
+    "first audio {first_audio_p50_ms:6.1f} / {first_audio_p95_ms:6.1f} ms  RTF {rtf:.3f}  {xrt:6.1f} xRT  "
+    "{requests:5} requests, {failures} failed, {streams_with_long_gaps} with gaps over 20 ms "
+    "(longest {longest_gap_ms:.0f}), {peak_streams} at once"
+)
 BEGAN_S = time.monotonic()
 
 
@@ -70,42 +80,64 @@ def say(text: str) -> None:
 
 
 def spawn(name: str, server: Server, args: argparse.Namespace) -> subprocess.Popen:
-    keys = [*server.keys.split(), f"memory_gb={server.memory_gb or 'null'}", f"voice_dir={args.folder}/voices"]
+    keys = [*server.keys.split(), f"memory_gb={server.memory_gb or 'null'}", f"voice_dir={args.scratch}/{name}"]
     flags = [f"--model={args.model or server.model}", *(f"--set={key}" for key in keys + args.set)]
     with (args.folder / f"{name}.log").open("w") as log:
         command = [sys.executable, "-c", WAITING, "serve", "--port=0", "--random-weights", *flags]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
+        return subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log)
 
 
-def wait_for(process: subprocess.Popen, log: Path) -> re.Match | None:
+def wait_for(process: subprocess.Popen, log: Path, until_s: float) -> re.Match | None:
     while not (ready := re.search(r"is ready on (http\S+),.*", log.read_text())):
-        if process.poll() is not None:
+        if process.poll() is not None or time.monotonic() > until_s:
             say(f"{log.stem} did not start:\n{log.read_text()[-1500:]}")
             return None
         time.sleep(0.05)
+    say(f"{log.stem} {ready[0]}")
     return ready
 
 
-def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], folder: Path) -> None:
+def bench(url: str, row: str, file: Path) -> dict | None:
+    """The row's figures, if any of its requests was answered."""
+    match row.split(":"):
+        case ["poisson", rate, requests]:
+            flags = [f"--rate={rate}", f"--requests={requests}"]
+        case _:
+            flags = [f"--workload={row}"]
+    file.unlink(missing_ok=True)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            streamtts(["bench", f"--url={url}", "--timeout=15", f"--json={file}", *flags])
+    except SystemExit as ending:
+        if ending.code == 130:
+            raise
+    except Exception as error:
+        say(repr(error))
+    figures = json.loads(file.read_text())["runs"][0] if file.exists() else None
+    return figures if figures and figures["rtf"] else None
+
+
+def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], args: argparse.Namespace) -> bool:
+    """Returns whether every row gave figures."""
     for name in servers:
-        processes[name].stdin.write(b"go\n")
-        processes[name].stdin.flush()
-    started = {name: wait_for(processes[name], folder / f"{name}.log") for name in servers}
+        with contextlib.suppress(BrokenPipeError):  # its log will say why
+            processes[name].stdin.write(b"go\n")
+    until_s, results = time.monotonic() + START_TIMEOUT_S, args.folder / "figures.json"
+    started = {name: wait_for(processes[name], args.folder / f"{name}.log", until_s) for name in servers}
+    complete = all(started.values())
     for name, ready in started.items():
-        for index, load in enumerate(servers[name].loads if ready else ()):
-            say(f"{name} {ready[0]}")
-            arguments = load.split() if load.startswith("-") else ["--workload", load]
-            try:
-                streamtts(
-                    ["bench", f"--url={ready[1]}", "--timeout=15", f"--json={folder}/{name}.{index}.json", *arguments]
-                )
-            except SystemExit as ending:
-                if ending.code == 130:
-                    raise
-                say((folder / f"{name}.log").read_text()[-1500:])
+        for row in servers[name].rows.split(",") if ready else ():
+            if figures := bench(ready[1], row, args.scratch / "row.json"):
+                say(f"{name:12} {row:14} {ROW.format(**figures)}")
+                runs = json.loads(results.read_text())["runs"] if results.exists() else []
+                results.write_text(json.dumps({"runs": [*runs, {"server": name, "row": row} | figures]}, indent=1))
+            else:
+                say(f"{name} {row} failed:\n{(args.folder / f'{name}.log').read_text()[-800:]}")
+                complete = False
         processes[name].kill()
     for name in servers:
         processes[name].wait()
+    return complete
 
 
 def groups(servers: dict[str, Server], card_gb: int) -> list[dict[str, Server]]:
@@ -131,24 +163,24 @@ def main() -> None:
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     servers = {}
-    for name, _, loads in (name.partition("=") for name in args.names if name not in STEPS):
+    for name, _, rows in (name.partition("=") for name in args.names if name not in STEPS):
         if name not in SERVERS:
             parser.error(f"there is no run named {name}")
-        servers[name] = SERVERS[name]._replace(loads=[loads]) if loads else SERVERS[name]
-    processes = {name: spawn(name, server, args) for name, server in servers.items()}
-    try:
-        for group in groups(servers, args.card_gb):
-            measure(group, processes, args.folder)
-    finally:
+        servers[name] = SERVERS[name]._replace(rows=rows or SERVERS[name].rows)
+    with contextlib.ExitStack() as stack:
+        args.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        processes = {name: stack.enter_context(spawn(name, server, args)) for name, server in servers.items()}
         for process in processes.values():
-            process.kill()
-            process.wait()
+            stack.callback(process.kill)
+        complete = [measure(group, processes, args) for group in groups(servers, args.card_gb)]
     for name in filter(STEPS.__contains__, args.names):
         say(name)
         model, arguments = STEPS[name]
         flags = [f"--model={args.model or model}", "--random-weights", f"--json={args.folder}/{name}.json"]
-        subprocess.run([sys.executable, "-m", "streamtts", "bench", "step", *flags, *arguments.split()], check=False)
+        command = [sys.executable, "-m", "streamtts", "bench", "step", *flags, *arguments.split()]
+        complete.append(subprocess.call(command) == 0)
     say("done")
+    sys.exit(0 if all(complete) else "some rows gave no figures")
 
 
 if __name__ == "__main__":
