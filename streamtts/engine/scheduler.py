@@ -14,6 +14,9 @@ from streamtts.engine.messages import Ended, Outcome, Request
 # A new turn is served like a stream that has this much audio left.
 NEW_TURN_LEAD_S = 0.5
 REMEMBERED_ABORTS = 1024
+# A GPU's matrix products are priced by the block of tokens: on an H100, 320 cost nearly what 512 do. So in a large
+# batch, prompts wait a little for each other rather than open a block that they would leave mostly empty.
+TOKEN_BLOCK, WORTH_A_BLOCK, LONGEST_GATHER_S = 256, 192, 0.025
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +57,7 @@ class Scheduler:
         self.prefix_hits = self.prefix_misses = 0
         self._early_aborts: deque[int] = deque(maxlen=REMEMBERED_ABORTS)
         self._ended: list[Ended] = []
+        self._batched_at_s = 0.0
 
     def submit(self, request: Request) -> None:
         if request.id in self._early_aborts:
@@ -74,8 +78,7 @@ class Scheduler:
         """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
         while self._deadlines and self._deadlines[0][1] not in self.waiting:
             heapq.heappop(self._deadlines)
-        backlog = sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)
-        if self.waiting and self.free_slots and backlog < self._prefill_chunk:
+        if self.waiting and self.free_slots and self._backlog() < self._prefill_chunk:
             return self.waiting[self._deadlines[0][1]]
         return None
 
@@ -97,7 +100,7 @@ class Scheduler:
     def next_batch(self) -> Batch | None:
         """Every decoding sequence runs in every step, so prefill cannot starve it."""
         decoding = self._decoding = [s for s in self._decoding if not s.over and s.steps < s.request.max_steps]
-        count, budget = len(decoding), self._prefill_chunk
+        count, budget = len(decoding), self._prefill_budget(len(decoding))
         batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
         for sequence in decoding:
             sequence.fed += 1
@@ -149,6 +152,22 @@ class Scheduler:
         slots, positions = self.slots - len(self.free_slots), self._cache.positions_used
         if slots or positions:
             raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
+
+    def _backlog(self) -> int:
+        return sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)
+
+    def _prefill_budget(self, decoding: int) -> int:
+        now_s, backlog = time.monotonic(), self._backlog()
+        next_step_at_s, self._batched_at_s = 2 * now_s - self._batched_at_s, now_s
+        spill = (decoding + backlog) % TOKEN_BLOCK
+        if (
+            2 * decoding >= TOKEN_BLOCK
+            and 0 < spill <= backlog < self._prefill_chunk
+            and spill < WORTH_A_BLOCK
+            and next_step_at_s - self._prefilling[0].admitted_at_s < LONGEST_GATHER_S
+        ):
+            return backlog - spill
+        return self._prefill_chunk
 
     def _land(self, batch: Batch) -> None:
         for sequence in batch.sequences:

@@ -3,6 +3,7 @@
 import random
 import zlib
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +85,31 @@ def test_a_stream_about_to_run_dry_comes_first_and_a_new_one_next():
     for request_id, dry_at_s in enumerate([float("inf"), None, 1e-9]):
         scheduler.submit(request(request_id, dry_at_s=dry_at_s))
     assert admit_all(scheduler) == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("decoding", "step_s", "prompts", "tokens"),
+    [
+        (250, 0.007, [80, 80, 80], [256, 256, 478]),
+        (250, 0.007, [80, 0, 0, 0], [256, 256, 256, 312]),
+        (250, 0.007, [300, 0], [512, 256]),
+        (250, 0.05, [80], [330]),
+        (130, 0.007, [80], [210]),
+        (100, 0.007, [200], [300]),
+        (250, 0.007, [600], [762]),
+    ],
+    ids=["gathered", "not for long", "whole blocks go", "slow steps", "it fits", "a small batch", "a full chunk"],
+)
+def test_prompts_gather_rather_than_open_a_block_of_tokens(decoding, step_s, prompts, tokens, monkeypatch):
+    scheduler, sizes = Scheduler(Cache(pages=400), slots=256, prefill_chunk=512), []
+    for step, texts in enumerate([[1] * decoding, *([text] if text else [] for text in prompts)]):
+        now_s = step * step_s
+        monkeypatch.setattr("streamtts.engine.scheduler.time", SimpleNamespace(monotonic=lambda now_s=now_s: now_s))
+        for text in texts:
+            scheduler.submit(request(len(scheduler.running), text=text, steps=9))
+            scheduler.admit(scheduler.next_waiting()).admitted_at_s = now_s
+        sizes.append(sum(scheduler.next_batch().lengths))
+    assert sizes == [decoding, *tokens]
 
 
 def test_aborts_of_unknown_ids_are_remembered_only_up_to_a_bound():
