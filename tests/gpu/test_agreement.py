@@ -18,7 +18,7 @@ from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder, doublings
 from tests.gpu.models import MODELS, needs_gpu
 
 pytestmark = needs_gpu
-DEVICE, CONTEXT = torch.device("cuda:0"), 24
+DEVICE, CONTEXT, SHARED = torch.device("cuda:0"), 24, 16
 
 
 def load(name, **keys):
@@ -45,10 +45,10 @@ def decode_batch(sequences):
 
 def test_engine_graphs_equal_eager_runs_at_every_bucket(tuned):
     _, config, family = tuned
-    runner = build_engine(config, family, DEVICE, 256, 256 * 32 + 512).runner
+    runner = build_engine(config, family, DEVICE, 256, 256 * 32 + 1024).runner
     with runner.graphs.active():
-        sequences = [prefill(runner, slot, CONTEXT, 256) for slot in range(255)]
-        newcomer = prefill(runner, 255, 258, 256)
+        sequences = [prefill(runner, slot, CONTEXT, 256, SHARED) for slot in range(255)]
+        newcomer = prefill(runner, 255, config.engine.prefill_positions(256) + 2, 256)
         inputs, state = runner._inputs.clone(), runner._state.clone()
         # One token short of each bucket, so that there is padding; the largest are filled by a prefill chunk.
         for tokens in [max(1, size - (size > 2)) for size in runner.token_buckets]:
@@ -92,14 +92,15 @@ def test_vocoder_graphs_equal_eager_runs_at_every_bucket(tuned):
 
 def hidden_states(config, family):
     """Of a prefill, then of decode steps on set inputs, alone and in batches: sampling would amplify rounding."""
-    runner, states = build_engine(config, family, DEVICE, 16, 1024).runner, []
-    inputs = torch.randn(16, family.input_width, generator=torch.Generator().manual_seed(0))
+    runner, states = build_engine(config, family, DEVICE, 40, 1024).runner, []
+    inputs = torch.randn(40, family.input_width, generator=torch.Generator().manual_seed(0))
     inputs[:, family.stacks[0].shape.width :] = 0
     with runner.graphs.active():
-        sequences = [prefill(runner, slot, CONTEXT, 256) for slot in range(16)]
+        sequences = [prefill(runner, 0, CONTEXT, 256, SHARED)]
         states.append(runner._hidden[: CONTEXT - 1].clone())
-        for size in (1, 3, 16):
-            runner._inputs[:16] = inputs
+        sequences += [prefill(runner, slot, CONTEXT, 256, SHARED) for slot in range(1, 40)]
+        for size in (1, 3, 16, 40):
+            runner._inputs[:40] = inputs
             runner.resolve(runner.launch(decode_batch(sequences[:size])))
             states.append(runner._hidden[:size].clone())
     torch.cuda.synchronize()
