@@ -55,7 +55,9 @@ async def hear(tts: Client, text: str, *, first_chunk_only: bool = False) -> Hea
 
 
 def resident_mb(server: ServerProcess) -> float:
-    return psutil.Process(server.process.pid).memory_info().rss / 1e6
+    """Of the main process and its fronts."""
+    main = psutil.Process(server.process.pid)
+    return sum(process.memory_info().rss for process in (main, *main.children())) / 1e6
 
 
 def prose(chars: int) -> str:

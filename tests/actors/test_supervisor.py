@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from contextlib import nullcontext
 
 import pytest
@@ -55,3 +56,16 @@ async def test_a_hung_actor_is_reported(running):
     actor.inbox.put(release.wait)
     assert "hung" in await failures.get()
     release.set()
+
+
+async def test_a_pause_of_the_whole_process_in_the_middle_of_a_batch_is_no_hang(running):
+    actor, results, failures = running
+    began, release = threading.Event(), threading.Event()
+    actor.inbox.put(lambda: began.set() or release.wait())
+    began.wait()
+    time.sleep(1.2)  # as under Ctrl-Z: the clock runs on, and the event loop does not
+    for _ in range(5):  # the watchdog looks before the actor can finish
+        await asyncio.sleep(0)
+    release.set()
+    await results.get()
+    assert failures.empty()

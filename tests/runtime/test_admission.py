@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from streamtts.config import ApiKey, Config
 from streamtts.contract.speech import SpeechError
-from streamtts.runtime.admission import Places
+from streamtts.runtime.admission import Admission, Places
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -36,3 +37,15 @@ async def test_random_arrivals_timeouts_and_cancels_never_overfill_or_lose_a_sea
     assert not any(task.exception() for task in tasks if not task.cancelled())
     assert (admission.taken, admission.queued) == (0, 0)
     assert 50 < len(served) < 300
+
+
+async def test_a_key_past_its_share_is_refused_while_other_keys_get_the_free_seats():
+    keys = ApiKey(name="trial", key="a", turns=1), ApiKey(name="paid", key="b")
+    admission = Admission(Config(api_keys=keys), 3)
+    async with admission.seat("trial", False), admission.seat("paid", False):
+        with pytest.raises(SpeechError, match="this API key has its 1 turns"):
+            await admission.seat("trial", False).__aenter__()
+        async with admission.seat("paid", False):
+            assert admission.seats.taken == 3
+    async with admission.seat("trial", False):
+        assert admission.seats.taken == 1

@@ -1,0 +1,146 @@
+"""Sessions in processes of their own: one set of limits, and what the death of each process costs."""
+
+import base64
+import contextlib
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.models.higgs.tiny import write_checkpoint
+from tests.recordings import record
+from tests.server.wire import LONG_TEXT, PATIENT, Gate, connect
+from tests.serving import PATIENCE_S, eventually, server_process, serving, wait_until
+
+
+def fronts_of(pid=None):
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] if "streamtts.server.front" in child.cmdline() else []
+    return found
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextlib.asynccontextmanager
+async def one_socket_on_each(server, fronts):
+    """While one front is stopped, the kernel can give a connection only to the other."""
+    async with contextlib.AsyncExitStack() as stack:
+        wires = []
+        for other in reversed(fronts):
+            other.suspend()
+            try:
+                await eventually(lambda other=other: other.status() == psutil.STATUS_STOPPED)
+                wires.append(await stack.enter_async_context(connect(server)))
+            finally:
+                other.resume()
+        yield wires
+
+
+@pytest.fixture(scope="module")
+def _two_fronts(tmp_path_factory):
+    others, model = set(fronts_of()), write_checkpoint(tmp_path_factory.mktemp("higgs"))
+    keys = {"limits": {"turns": 2, "queued_turns": 0}, "timeouts": PATIENT, "hang_timeout_s": 600}
+    with serving(model=model, random_weights=True, fronts=2, **keys) as server:
+        yield server, others
+
+
+@pytest.fixture
+def split(_two_fronts):
+    server, others = _two_fronts
+    yield server, [front for front in fronts_of() if front not in others]
+    wait_until(server.is_idle)
+
+
+def test_a_front_has_not_loaded_torch(split):
+    for front in split[1]:
+        mapped = Path(f"/proc/{front.pid}/maps").read_text()
+        assert "libavcodec" in mapped and "libtorch" not in mapped
+
+
+async def test_fronts_share_one_admission_and_one_set_of_metrics(split, monkeypatch):
+    server, fronts = split
+    stopped = server.metric("turns_total", outcome="stop")
+    async with one_socket_on_each(server, fronts) as wires:
+        with Gate(server, monkeypatch):
+            turns = [await wire.start("Hello.") for wire in wires]
+            await eventually(lambda: server.seats.taken == 2)
+            assert [(await wire.speak("Hello.")).outcome for wire in wires] == ["overloaded"] * 2
+        assert [(await wire.finish(turn)).outcome for wire, turn in zip(wires, turns)] == ["stop"] * 2
+        await eventually(lambda: server.metric("turns_total", outcome="stop") == stopped + 2)
+        assert server.metric("sockets") == 2
+
+
+async def test_a_clip_is_encoded_once_for_all_fronts(split, monkeypatch):
+    server, fronts = split
+    family, clips = server.pipeline.family, []
+    monkeypatch.setattr(family, "encode", lambda *given, encode=family.encode: clips.append(given) or encode(*given))
+    reference = {"audio": base64.b64encode(record()).decode(), "text": "hello"}
+    async with one_socket_on_each(server, fronts) as wires:
+        first, second = [await wire.speak("Hello.", reference=reference) for wire in wires]
+    assert len(clips) == 1
+    assert first.audio and first.audio == second.audio
+
+
+async def test_a_killed_front_loses_only_its_own_sockets_frees_its_seats_and_is_replaced(split, monkeypatch):
+    server, fronts = split
+    async with one_socket_on_each(server, fronts) as (doomed, spared):
+        expected = await spared.speak("Hello there.")
+        with Gate(server, monkeypatch):
+            await doomed.start(LONG_TEXT)
+            turn = await spared.start("Hello there.")
+            await eventually(lambda: server.seats.taken == 2)
+            before = set(fronts_of())
+            fronts[0].kill()
+            assert await doomed.close_code() == 1006
+            await eventually(lambda: (server.seats.taken, server.metric("sockets")) == (1, 1))
+        assert (await spared.finish(turn)).outcome == "stop"
+        assert len(turn.audio) == len(expected.audio)
+    (successor,) = await eventually(lambda: set(fronts_of()) - before)
+    async with one_socket_on_each(server, [successor, fronts[1]]) as wires:
+        assert [(await wire.speak("Hello.")).outcome for wire in wires] == ["stop"] * 2
+
+
+async def test_a_killed_device_process_fails_every_turn_and_leaves_no_front_behind():
+    with server_process(fronts=2, timeouts=PATIENT) as server:
+        fronts = fronts_of(server.process.pid)
+        async with one_socket_on_each(server, fronts) as wires:
+            turns = [await wire.start(LONG_TEXT, paced=True) for wire in wires]
+            for wire, turn in zip(wires, turns):
+                await wire.until("audio", turn)
+            server.process.kill()
+            for wire in wires:
+                await wire.close_code()
+        assert [turn.outcome for turn in turns] == ["internal"] * 2
+        await eventually(lambda: all(map(has_ended, fronts)))
+
+
+async def test_a_signal_to_every_process_drains_the_turns_of_every_front():
+    """As systemd sends it."""
+    with server_process(fronts=2, timeouts=PATIENT) as server:
+        fronts = fronts_of(server.process.pid)
+        async with one_socket_on_each(server, fronts) as wires:
+            turns = [await wire.start("Hello", end=False) for wire in wires]
+            for wire, turn in zip(wires, turns):
+                await wire.until("started", turn)
+            for process in (*fronts, server.process):
+                process.send_signal(signal.SIGTERM)
+            await eventually(lambda: "draining 2 turns" in server.log())
+            for wire, turn in zip(wires, turns):
+                await wire.send("end", turn)
+                assert (await wire.close_code(), turn.outcome) == (1001, "stop")
+        assert server.process.wait(PATIENCE_S) == 0
+        assert server.log().count("outcome=stop") == 2 and "ERROR" not in server.log()
+        assert all(map(has_ended, fronts))
+
+
+def test_a_front_that_cannot_start_ends_the_server_instead_of_looping():
+    with server_process(prelude="import sys; sys.executable = '/bin/false'", fronts=1, wait=False) as server:
+        assert server.process.wait(PATIENCE_S) == 1
+        assert server.log().splitlines()[-1].startswith("error: a front could not start")
