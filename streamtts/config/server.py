@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from streamtts.config.pipeline import Count, PipelineConfig, Positive, Section
+from streamtts_client.messages import Phrase, Pronunciation
 
 ORIGIN_FORM = 'an origin such as https://app.example, in lower case with no path, or "*"'
 HOSTNAME_FORM = 'a host name with no port, such as tts.example, "*.example" or "*"'
@@ -74,5 +75,6 @@ class Config(PipelineConfig, frozen=True, kw_only=True):
     allowed_hosts: tuple[Hostname, ...] = ()
     voice_dir: Name = "~/.local/share/streamtts/voices"
     voice_aliases: dict[Name, Name] = msgspec.field(default_factory=dict)
+    pronunciations: dict[Phrase, Pronunciation] = msgspec.field(default_factory=dict)
     limits: Limits = Limits()
     timeouts: Timeouts = Timeouts()

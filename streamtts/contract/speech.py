@@ -17,7 +17,7 @@ class StartupError(Exception):
 
 
 class SpeechError(Exception):
-    """A turn cannot be spoken. `code` is one of the protocol's error codes; the message never quotes users' text."""
+    """A turn cannot be spoken. `code` is a protocol error code. The message may quote a word, so it is not logged."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -46,6 +46,10 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     # Regular expressions: inline tags to keep whole, and those of them to repeat at the start of each later segment.
     tags: str | None = None
     leading_tags: str | None = None
+    # The model is unsteady on a few words alone, so a short sentence shares a segment with its neighbour.
+    joins_short_sentences: bool = False
+    # Words in round brackets at the start of a turn are its `description`.
+    opening_description: bool = False
     needs_transcript: bool = False
     reference_sample_rate: int = 0
 

@@ -21,7 +21,7 @@ class Playout:
         self.dry_at_s = 0.0
         self._bytes_per_s = bytes_per_s
         self.unsent_bytes = 0
-        self._gap_excused = True
+        self._excused_chunks = 1
 
     @property
     def unsent_s(self) -> float:
@@ -42,18 +42,18 @@ class Playout:
             now_s = monotonic()
             if self.first_audio_at_s is None:
                 self.first_audio_at_s = now_s
-            if now_s > self.dry_at_s and not self._gap_excused:
+            if now_s > self.dry_at_s and not self._excused_chunks:
                 self.underruns += 1
-            self._gap_excused = False
+            self._excused_chunks = max(self._excused_chunks - 1, 0)
             duration_s = len(event) / self._bytes_per_s
             self.dry_at_s = max(self.dry_at_s, now_s) + duration_s
             self.sent_s += duration_s
             self.unsent_bytes -= len(event)
         return event
 
-    def excuse_gap(self) -> None:
-        """The text came late, so a silence before the next chunk is no underrun."""
-        self._gap_excused = True
+    def excuse_gap(self, *, pauses: bool) -> None:
+        """The text came late, so a silence before its speech is no underrun, nor one before the pause that leads it."""
+        self._excused_chunks = 1 + pauses
 
     def clear(self) -> None:
         self.events.clear()

@@ -12,6 +12,7 @@ from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
 from streamtts.session.budget import Budget
 from streamtts.session.turn import BYTES_PER_CHAR, Turn
+from streamtts.text.pronunciations import Lexicon
 from streamtts.voices.library import VoiceLibrary
 
 # How long the loop rests between two bouts of work that make no audio.
@@ -30,6 +31,7 @@ class Service:
             max_voices=limits.voices,
             max_reference_s=limits.reference_s,
         )
+        self.lexicon = Lexicon(config.pronunciations)
         self.turns: set[Turn] = set()
         # The largest request that the other limits allow must fit: its body, and its turn's text and clip.
         largest_bytes = 2 * max(limits.upload_bytes, limits.message_bytes) + BYTES_PER_CHAR * limits.text_chars

@@ -39,7 +39,9 @@ class Speaker:
         self._sampling = Sampling(
             seed=started.seed, temperature=options.temperature, top_k=options.top_k, top_p=options.top_p
         )
-        self._converter = Converter(info.sample_rate, started.sample_rate, options.encoding, options.speed)
+        self._converter = Converter(
+            info.sample_rate, started.sample_rate, options.encoding, options.speed, options.volume
+        )
         self._timer: AttentionTimer | WordTimer | None = None
         if options.word_times and info.word_times == "attention":
             self._timer = AttentionTimer(link.description.frames_per_second, options.speed)
@@ -52,21 +54,25 @@ class Speaker:
         return self._converter.seconds
 
     async def say(self, piece: Piece, dry_at_s: float | None) -> None:
+        if piece.pause_s:
+            samples = round(piece.pause_s * self._options.speed * self._link.description.info.sample_rate)
+            self._emit_audio(self._converter.push(np.zeros(samples, np.float32)))
         if self._timer:
             self._timer.begin(piece, self._converter.pushed_seconds)
         if piece.spoken:
-            await self._run_segment(piece.spoken, dry_at_s)
+            await self._run_segment(piece, dry_at_s)
         if self._timer:
             self._emit_words(self._timer.finish(self.audio_seconds))
 
     def flush(self) -> None:
         self._emit_audio(self._converter.flush())
 
-    async def _run_segment(self, text: str, dry_at_s: float | None) -> None:
+    async def _run_segment(self, piece: Piece, dry_at_s: float | None) -> None:
         request = SegmentRequest(
-            text=text,
+            text=piece.spoken,
             reference=self.reference,
-            description=self._options.description,
+            description=self._options.description or piece.description,
+            language=self._options.language,
             sampling=self._sampling,
             index=self.segments,
             logprobs=self._options.logprobs,
@@ -79,7 +85,9 @@ class Speaker:
         with self._link.speak(request) as segment:
             async for item in segment:
                 if not isinstance(item, Audio):
-                    self._emit(Codes(self._options.id, item.codes, item.logprobs, item.forced, request.index, text))
+                    self._emit(
+                        Codes(self._options.id, item.codes, item.logprobs, item.forced, request.index, piece.shown)
+                    )
                     continue
                 audio = self._converter.push(item.samples)
                 if self._timer:
@@ -94,7 +102,7 @@ class Speaker:
             self.reason = "length"
         elif self.reference is None or self._adopted:
             # Only a segment that ended by itself says its whole text and nothing else, as a reference must.
-            self._adopt(Reference(text, segment.ending.frames))
+            self._adopt(Reference(piece.spoken, segment.ending.frames))
 
     def _adopt(self, segment: Reference) -> None:
         parts = [*self._adopted, segment]

@@ -17,7 +17,7 @@ from streamtts.session.budget import Holding
 from streamtts.session.playout import Event, Playout
 from streamtts.session.speaker import Speaker
 from streamtts.text.script import Mark, Script
-from streamtts.text.segmenter import Piece
+from streamtts.text.segmenter import Piece, Segmenter
 from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Started
 
 if TYPE_CHECKING:
@@ -25,8 +25,12 @@ if TYPE_CHECKING:
 
 # Bounds what a client that never reads can pile up without any audio, by flushing for instance.
 MAX_UNSENT_EVENTS = 1024
-# Giving up on a boundary may cut a word or a number in two, so it waits until the listener has only this much left.
+# Giving up on a boundary cuts a sentence in two, so it waits until the listener has only this much left.
 CUT_LEAD_S = 1.0
+# A tag, word or number that may go on waits this much longer than the text before it.
+UNFINISHED_WAIT_S = 1.5
+# A client that asks for a shorter wait than this sends whole words.
+WHOLE_WORDS_WAIT_S = 0.5
 # The most that Python takes to hold a character.
 BYTES_PER_CHAR = 4
 # Pieces with nothing to say, and flushes, that a turn may work through in a row before it rests.
@@ -52,7 +56,10 @@ class Turn:
         self._paced = options.paced
         self._text_wait_s = config.timeouts.text_wait_s if text_wait_s is None else text_wait_s
         self._cut_lead_s = CUT_LEAD_S if text_wait_s is None else math.inf  # a client's own wait is kept exactly
-        self._script = Script(info)
+        self._holds_words = text_wait_s is None or text_wait_s >= WHOLE_WORDS_WAIT_S
+        self._has_own_voice = options.voice != "default" or options.reference is not None
+        self._segmenter = Segmenter(info, options, service.lexicon)
+        self._script = Script(self._segmenter)
         self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[options.encoding])
         self._speaker = Speaker(
             service.link,
@@ -71,6 +78,7 @@ class Turn:
         self._retired = False
         self._input_at_s = monotonic()
         self._cut_at_s = math.inf
+        self._stalled = False
         self._speakable_at_s: float | None = None
         self._input_came = asyncio.Event()
         self._output_left = asyncio.Event()
@@ -146,6 +154,7 @@ class Turn:
         self._script.push(item)
         self._input_at_s = monotonic()
         self._cut_at_s = self._input_at_s + self._text_wait_s
+        self._stalled = False
         self._input_came.set()
 
     def _emit(self, event: Event) -> None:
@@ -219,14 +228,12 @@ class Turn:
             if isinstance(item, Mark):
                 self._speaker.flush()
                 self._emit(Flushed(self.started.id))
-            elif item.spoken:
+            elif item.spoken or item.pause_s:
                 await self._say(item)
-                silent_items = 0
-                continue
             else:
                 await self._speaker.say(item, None)
-            silent_items += 1
-            if not silent_items % SILENT_BOUT:
+            silent_items = 0 if isinstance(item, Piece) and item.spoken else silent_items + 1
+            if silent_items and not silent_items % SILENT_BOUT:
                 await self._service.rest()
         self._speaker.flush()
 
@@ -237,8 +244,10 @@ class Turn:
             await self._wait_for_reader(lambda: not self.has_events)
         if not self._seat:
             self._seat = await self._service.link.take_seat(self._key_name, resuming=self._speaker.segments > 0)
-        now_s = monotonic()
-        await self._speaker.say(piece, now_s + self._playout.lead_s(now_s) if self._speaker.segments else None)
+        if piece.description and not (self._has_own_voice or self._speaker.segments):
+            self._speaker.reference = None  # the voice is designed from the description
+        heard_at_s = (now_s := monotonic()) + self._playout.lead_s(now_s) + piece.pause_s
+        await self._speaker.say(piece, heard_at_s if self._speaker.segments else None)
 
     def _give_up_seat(self) -> None:
         if self._seat:
@@ -254,19 +263,30 @@ class Turn:
             return item
         while item is None:
             now_s = monotonic()
-            low_at_s = now_s + self._playout.lead_s(now_s) - self._cut_lead_s
-            cut_at_s = max(self._cut_at_s, low_at_s) if self._script.pending else math.inf
+            dry_at_s = now_s + self._playout.lead_s(now_s)
+            cut_at_s = max(self._cut_at_s, dry_at_s - self._cut_lead_s) if self._segmenter.pending else math.inf
+            # A whole sentence waits for a neighbour only while text is coming, and never so long as to leave a gap.
+            release_at_s = min(self._cut_at_s, dry_at_s - CUT_LEAD_S) if self._segmenter.holding else math.inf
             idle_at_s = max(self._input_at_s, self._playout.dry_at_s) + self._timeouts.turn_idle_s
-            if now_s >= cut_at_s:
-                self._script.cut()
-                self._cut_at_s = math.inf
+            if now_s >= release_at_s:
+                self._segmenter.release()
+            elif now_s >= cut_at_s:
+                self._stop_waiting(now_s)
             elif now_s >= idle_at_s:
                 raise SpeechError("idle", f"no text came for {self._timeouts.turn_idle_s:g} s (timeouts.turn_idle_s)")
             else:
-                await self._rest(self._input_came, min(cut_at_s, idle_at_s))
+                await self._rest(self._input_came, min(release_at_s, cut_at_s, idle_at_s))
             item = self._script.pop()
-        self._playout.excuse_gap()
+        self._playout.excuse_gap(pauses=isinstance(item, Piece) and item.pause_s > 0)
         return item
+
+    def _stop_waiting(self, now_s: float) -> None:
+        if self._stalled:
+            self._segmenter.cut()
+        else:
+            self._segmenter.stall(hold_word=self._holds_words)
+        self._cut_at_s = math.inf if self._stalled else now_s + UNFINISHED_WAIT_S
+        self._stalled = True
 
     async def _wait_for_reader(self, satisfied: Callable[[], bool]) -> None:
         """A client may read as slowly as it plays, so the stall is timed from when its audio runs out."""

@@ -1,50 +1,56 @@
-"""Removes what is written to be seen and not heard: Markdown, emoji and control characters.
+"""Removes what is written to be seen and not heard: Markdown, citations, emoji and control characters.
 
-Here and in `spelling`, a space or a newline stands before each of the caller's words, and no rule adds or removes
-one: that is how a word keeps its place however it is rewritten. A rule that needs a space of its own writes a tab.
-No rule pairs an opening mark with its closing one, since the two may fall in different segments.
+In a passage, a newline stands before each word that starts a line.
 """
 
-import html
+from streamtts.text.patterns import Pattern
+from streamtts.text.tokens import Passage, Rules
 
-from streamtts.text.patterns import Pattern, Rules
-
-LINK_TARGET = r"(?<=\])\((?:[^\s()]|\([^\s()]*+\))*+\)?"
-_HTML = "b|i|u|s|p|em|strong|br|hr|sub|sup|code|pre|ul|ol|li|div|span|h[1-6]"
+CITATION = r"\[[1-9]\d{0,2}(?:[,\-–] ?\d{1,3}){0,9}\]"
+_CITATIONS = rf"{CITATION}(?:,? ?{CITATION})*+"
+# After these, numbers in brackets are an index or a list, and part of what is being said.
+_NO_CITATION = (
+    r"\n|`[^`\s]*|\b\p{Latin}|_\w*|\[\w*[a-z0]\]|\b(?:arr|args|argv|array|nums)"
+    r"|[=+:] |\b(?i:is|are|be|of|to|in|or|the|as|like|returns?|gives?|press|option|list|array|range|interval|vector) "
+)
 _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u25ff★☆✓✗•‣⁃]"
-_PLAIN = Pattern(r"(?:[\p{L} \n,.!?;:'’]|\b-\b)*+")
+_KEYED = r"\b(?i:press(?:es|ed|ing)?|dial(?:s|l?ed|l?ing)?|hit|tap|push|enter|followed by)\b"
+_PLAIN = Pattern(r"(?:[\p{L} \n'’]|[,.!?;:](?![,.!?DP]| \.)|\b-\b)*+")
 
 _RULES = Rules(
     [
-        (r"&(?:amp|lt|gt|quot|apos|nbsp|[mn]dash|#39);", lambda match: html.unescape(match[0]).replace("\xa0", "\t")),
         (r"\x1b\[[\d;]{0,20}m", ""),  # terminal colours
-        (r"\u200b", "\t"),
+        (r"\u200b", " "),
         (r"[\ufe00-\ufe0f\u20e3\ufffc\ufffd]", ""),
         # Joiners are part of the spelling in Persian and in Indic scripts.
-        (r"[\p{Cc}\p{Cf}\p{Cs}\p{Co}--\t\n](?<![\p{L}\p{Mn}][\u200c\u200d])", ""),
-        (rf"{_EMOJI}++|(?<!\S)[:;]-?[()DP](?!\S)", "\t"),
-        (rf"(?i)</?(?:{_HTML})/?>", "\t"),
+        (r"[\p{Cc}\p{Cf}\p{Cs}\p{Co}--\n](?<![\p{L}\p{Mn}][\u200c\u200d])", ""),
+        (rf"{_EMOJI}++|(?<!\S)[:;]-?[()DP](?!\S)", " "),
         (r"<((?:https?://|mailto:)[^\s<>]++)>", r"\1"),
         (r"(?<=\n)(?:`{3,}+|~{3,}+)[^\s`~]*+(?!\S)|\$\$++", ""),
-        # A link's target, which is a word of its own after an ideograph; then footnote marks and task boxes.
-        (rf"{LINK_TARGET}|(?<=\] )\(https?://[^\s)]*+\)", ""),
-        (r"\[\^\w{1,20}\]:?|(?<=\n[\-*+] )\[[xX]\]", ""),
-        (r"(?<=\w)\[(?=\w)|(?<=\w)\](?=\w)", "\t"),
+        (rf"(?=\[)(?<={_NO_CITATION})(?:{CITATION})++(*SKIP)(*FAIL)|\({_CITATIONS}\)|\[?{_CITATIONS}(?! =)", ""),
+        (r"【\d[^【】]{0,80}】|\[(?:citation needed|cite: [\d, ]++)\]", ""),
+        (r"\[\^\w{1,20}\]:?|(?<=\n[\-*+] )\[[xX]\]", ""),  # footnote marks and task boxes
+        (r"(?<=[\p{LC}\d_])(?:\[|\]\[?)(?=[\p{LC}\d_])", " "),
         (r"(?<!\w)!\[|[\[\]`]|~~++|\\(?=[*_#\[\]()$.!|\-])", ""),
+        # A telephone's key, as in "press *", "the * key" and "*67".
+        (rf"\*(?<={_KEYED}(?:[^.*]{{0,30}}(?:then|or|and|,))? [\"'“]?\*)(?=[\d#]*+(?:[\s.,;!?\"'”)]|$))"
+         r"|\*(?<= [\"'“]?\*)(?=[\"'”]? (?:key|button)|\d\d\d?\b[^*]*+$)(?<![\d)] \*)", " star "),
         (r"(?<=\n(?:> ){0,3})(?:#{1,6}|>++|[\-+*–—])(?!\S)", ""),
         # Rules, and the line under a table's header.
         (r"(?<!\S)[|:]*+[\-=_*]{3}[\-=_*|:]*+(?!\S)|(?<=\| ?):?-++:?(?= ?\|)", ""),
         (r"(?<=\n)\||\|(?=\n|$)", ""),
         (r"(?<=\n[ |]*)\|++", ""),
         (r"(?<!\S)\|(?!\S)", ","),
-        (r"(?<=[^\s<|])\|(?=[^\s>|])", ",\t"),
+        (r"(?<=[^\s<|])\|(?=[^\s>|])", ", "),
         (r"(?<=\d)\*\*(?=\d)|(?<=\d )\*\*(?= \d)", "^"),
         (r"(?<=[\d)]|\b[a-z])\*(?=[\d(]|[a-z]\b)|(?<=[\w)] )\*(?= [\w(\p{Sc}\-])", "×"),
         (r"\*++|(?<![\p{L}\p{N}])_++|_++(?![\p{L}\p{N}])", ""),
+        (r"\.(?: \.){2,}+", "..."),
         (r"([!?.,\-])\1{3,}+", r"\1\1\1"),
     ]
-)
+)  # fmt: skip
 
 
-def clean(text: str) -> str:
-    return text if _PLAIN.fullmatch(text) else _RULES.apply(text)
+def clean(passage: Passage) -> None:
+    if not _PLAIN.fullmatch(passage.text):
+        passage.rewrite(_RULES)

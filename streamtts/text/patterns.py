@@ -1,6 +1,6 @@
 """Regular expressions with Unicode properties, for use on the event loop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import TypeAlias
 
@@ -22,13 +22,6 @@ class Pattern:
         self.sub = partial(compiled.sub, concurrent=False)
 
 
-class Rules:
-    """Substitutions that run in order."""
-
-    def __init__(self, rules: Iterable[tuple[str, str | Callable[[Match], str]]]) -> None:
-        self._rules = [(Pattern(f"(?V1){source}"), replacement) for source, replacement in rules]
-
-    def apply(self, text: str) -> str:
-        for pattern, replacement in self._rules:
-            text = pattern.sub(replacement, text)
-        return text
+def any_of(words: Iterable[str]) -> str:
+    """An expression for any of `words`, the longest first."""
+    return f"(?:{'|'.join(regex.escape(word) for word in sorted(words, key=len, reverse=True))})"

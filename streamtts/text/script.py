@@ -3,7 +3,6 @@
 from collections import deque
 from enum import Enum
 
-from streamtts.contract.speech import ModelInfo
 from streamtts.text.segmenter import Piece, Segmenter
 
 
@@ -15,28 +14,22 @@ class Mark(Enum):
 class Script:
     """Keeps text that follows a mark from the segmenter until the mark is popped, so the mark keeps its place."""
 
-    def __init__(self, info: ModelInfo) -> None:
-        self._segmenter = Segmenter(info)
+    def __init__(self, segmenter: Segmenter) -> None:
+        self._segmenter = segmenter
         self._mark: Mark | None = None
         self._held: deque[str | Mark] = deque()
-
-    @property
-    def pending(self) -> bool:
-        """Text is waiting for a boundary."""
-        return self._segmenter.pending
 
     def push(self, item: str | Mark) -> None:
         if self._mark is not None:
             self._held.append(item)
-        elif isinstance(item, Mark):
+        elif item is Mark.END:
+            self._segmenter.end()
+            self._mark = item
+        elif item is Mark.FLUSH:
             self._segmenter.flush()
             self._mark = item
         else:
             self._segmenter.push(item)
-
-    def cut(self) -> None:
-        """Gives up waiting for a boundary."""
-        self._segmenter.flush()
 
     def pop(self) -> Piece | Mark | None:
         if (piece := self._segmenter.pop()) is not None:

@@ -41,16 +41,13 @@ class AttentionTimer:
 
     def __init__(self, frames_per_second: float, speed: float = 1.0) -> None:
         self._step_s, self._beat_s = 1 / frames_per_second / speed, _BEAT_S / speed
-        self._waiting: deque[tuple[Written, int]] = deque()
+        self._waiting: deque[Written] = deque()
         self._attended: list[int] = []
         self._step = 0  # at which the last word started
         self._start_s = self._sent_s = 0.0
 
     def begin(self, piece: Piece, start_s: float) -> None:
-        at = 0
-        for word in piece.words:
-            self._waiting.append((word, at := max(at, piece.spoken.find(word.spoken, at))))
-            at += len(word.spoken)
+        self._waiting += piece.words
         self._attended, self._step, self._start_s = [], 0, start_s
 
     def advance(self, audio_s: float, attended: Sequence[int] = ()) -> list[Word]:
@@ -58,17 +55,17 @@ class AttentionTimer:
         self._attended += attended
         words = []
         while self._waiting:
-            word, first = self._waiting[0]
+            word = self._waiting[0]
             start_s, step, has_sound = self._sent_s, self._step, _beats(word.spoken) > 0
             if has_sound:
-                if (step := self._passes(first, step)) == len(self._attended):
+                if (step := self._passes(word.start, step)) == len(self._attended):
                     break
-                start_s = max(start_s, self._onset_s(word, first, step))
+                start_s = max(start_s, self._onset_s(word, step))
             if start_s >= audio_s:
                 break
             self._waiting.popleft()
             self._step = step
-            self._sent_s = self._end_s(word, first, start_s, audio_s) if has_sound else start_s
+            self._sent_s = self._end_s(word, start_s, audio_s) if has_sound else start_s
             words.append(Word(word.text, round(start_s, 3), round(self._sent_s, 3)))
         self._sent_s = max(self._sent_s, audio_s)
         return words
@@ -76,20 +73,20 @@ class AttentionTimer:
     def finish(self, audio_s: float) -> list[Word]:
         """The rest of the piece's words, of which nothing was heard."""
         self._sent_s = max(self._sent_s, audio_s)
-        words = [Word(word.text, round(self._sent_s, 3), round(self._sent_s, 3)) for word, _ in self._waiting]
+        words = [Word(word.text, round(self._sent_s, 3), round(self._sent_s, 3)) for word in self._waiting]
         self._waiting.clear()
         return words
 
-    def _onset_s(self, word: Written, first: int, step: int) -> float:
+    def _onset_s(self, word: Written, step: int) -> float:
         """In a pause, the attention waits on the next word's first token for longer than that takes to say."""
-        token_chars = min(self._attended[step : step + _STEPS_TO_STAY]) - first
+        token_chars = min(self._attended[step : step + _STEPS_TO_STAY]) - word.start
         if token_chars >= _sounded_chars(word):  # then the wait may as well be for a pause after the word
             return self._time_s(step)
-        left_s = self._time_s(self._passes(first + token_chars, step))
+        left_s = self._time_s(self._passes(word.start + token_chars, step))
         return max(self._time_s(step), left_s - _SLOWEST_SHARE * _beats(word.spoken[:token_chars]) * self._beat_s)
 
-    def _end_s(self, word: Written, first: int, start_s: float, audio_s: float) -> float:
-        step = self._passes(first + _sounded_chars(word), self._step)
+    def _end_s(self, word: Written, start_s: float, audio_s: float) -> float:
+        step = self._passes(word.start + _sounded_chars(word), self._step)
         if step < len(self._attended):
             return max(self._time_s(step), start_s + self._beat_s / 2)
         # The word is still being said. Too late a guess would delay the next word, or outlast the segment.

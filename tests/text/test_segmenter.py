@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from streamtts.contract.speech import ModelInfo, SpeechError
 from streamtts.text.lexer import MAX_WORD_CHARS
-from streamtts.text.segmenter import FIRST_SEGMENT_CHARS, Segmenter
+from streamtts.text.segmenter import Segmenter
+from streamtts.text.sentences import FIRST_SEGMENT_CHARS
 
 PLAIN = ModelInfo(name="plain", sample_rate=24000, features=frozenset(), max_segment_chars=200)
 LETTERS = replace(PLAIN, letters_only=True)
@@ -35,7 +36,7 @@ def cut(pushes, info=PLAIN):
     segmenter.flush()
     pieces += iter(segmenter.pop, None)
     assert not segmenter.pending
-    return pieces
+    return [piece for piece in pieces if piece.words or piece.spoken or piece.pause_s]
 
 
 def spoken(text, info=PLAIN):
@@ -47,7 +48,7 @@ def ready(text, info=PLAIN):
     """What can be spoken with no flush."""
     segmenter = Segmenter(info)
     segmenter.push(text)
-    return [piece.spoken for piece in iter(segmenter.pop, None)]
+    return [piece.spoken for piece in iter(segmenter.pop, None) if piece.spoken]
 
 
 def random_texts(info, count):
@@ -240,11 +241,12 @@ def test_a_script_that_the_model_cannot_read_is_an_error(text):
 def test_the_first_piece_of_a_huge_text_leaves_the_rest_unread(unit, info, monkeypatch):
     """Clean-up and spelling see a passage at a time, which is what keeps the whole linear."""
     seen = []
-    monkeypatch.setattr("streamtts.text.segmenter.clean", lambda text: seen.append(len(text)) or text)
+    monkeypatch.setattr("streamtts.text.sentences.clean", lambda passage: seen.append(len(passage.text)))
     segmenter = Segmenter(info)
     segmenter.push(unit * 1_000_000)
-    assert segmenter.pop().words
-    assert 0 < sum(seen) < 16 * FIRST_SEGMENT_CHARS + MAX_WORD_CHARS  # a link's target counts for a sixteenth
+    while not segmenter.pop().words:
+        pass
+    assert 0 < sum(seen) < FIRST_SEGMENT_CHARS + 2 * MAX_WORD_CHARS
 
 
 def test_segmenting_never_hands_the_gil_to_another_thread():

@@ -1,16 +1,15 @@
 import pytest
 
 from streamtts.contract.speech import ModelInfo
-from streamtts.text.segmenter import Segmenter
+from streamtts.text.segmenter import pieces
 
 LETTERS = ModelInfo(name="letters", sample_rate=22050, features=frozenset(), max_segment_chars=200, letters_only=True)
 
 
 def said(text):
-    segmenter = Segmenter(LETTERS)
-    segmenter.push(text)
-    segmenter.flush()
-    return " ".join(piece.spoken for piece in iter(segmenter.pop, None)).lower()
+    """Less the final stop that a text with none is given."""
+    words = " ".join(piece.spoken for piece in pieces(text, LETTERS) if piece.spoken).lower()
+    return words if text.endswith(".") else words.removesuffix(".")
 
 
 @pytest.mark.parametrize(
@@ -23,7 +22,7 @@ def said(text):
         ("in 1999, 2005 and the 1980s", "in nineteen ninety-nine, two thousand and five and the nineteen eighties"),
         ("1990-1995", "nineteen ninety to nineteen ninety-five"),
         ("pages 5–10", "pages five to ten"),
-        ("1/2 or 2 3/4 or 1½", "one half or two and three quarters or one and one half"),
+        ("1/2 or 2 3/4 or 1½", "one half or two and three quarters or one and a half"),
         ("open 24/7", "open twenty-four seven"),
         ("version 1.2.3", "version one dot two dot three"),
         ("COVID-19", "covid nineteen"),
@@ -50,7 +49,7 @@ def test_numbers(text, words):
         ("1 km, 21 km, 60mph", "one kilometer, twenty-one kilometers, sixty miles per hour"),
         ("-3°C at 6 ft. today", "minus three degrees celsius at six feet today"),
         ("49 µm", "forty-nine micrometers"),
-        ("20 m²", "twenty meters squared"),
+        ("20 m²", "twenty square meters"),
     ],
 )
 def test_money_and_measures(text, words):
@@ -64,12 +63,12 @@ def test_money_and_measures(text, words):
         ("3/14/2023", "march fourteenth, twenty twenty-three"),
         ("25/12/2023", "december twenty-fifth, twenty twenty-three"),
         ("Jan. 5, 1999", "january fifth, nineteen ninety-nine"),
-        ("4 July 1776", "fourth of july seventeen seventy-six"),
+        ("4 July 1776", "the fourth of july seventeen seventy-six"),
         ("10:05am, 9:00 PM, 3:00", "ten oh five ay em, nine pee em, three o'clock"),
         ("14:30 or 9am-5pm", "fourteen thirty or nine ay em to five pee em"),
         ("(555) 123-4567", "five five five, one two three, four five six seven"),
         ("555-0199", "five five five, zero one nine nine"),
-        ("+44 20 7946 0958", "plus four four two zero seven nine four six zero nine five eight"),
+        ("+44 20 7946 0958", "plus four four, two zero, seven nine four six, zero nine five eight"),
         ("Call 911", "call nine one one"),
     ],
 )

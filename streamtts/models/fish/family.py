@@ -101,6 +101,7 @@ class Fish(Family):
             sample_rate=SAMPLE_RATE,
             features=frozenset({"reference", "logprobs"}),
             max_segment_chars=300,
+            joins_short_sentences=True,
             tags=f"{MARKERS}|{DIRECTION}",
             leading_tags=SPEAKER,
             needs_transcript=True,

@@ -131,6 +131,7 @@ class Higgs(Family):
             features=frozenset({"logprobs", "reference"}),
             # About 20 s of English. In Chinese it is over a minute, which still fits MAX_STEPS.
             max_segment_chars=300,
+            joins_short_sentences=True,
             tags=TAGS,
             leading_tags=LEADING_TAGS,
             reference_sample_rate=SAMPLE_RATE,

@@ -94,6 +94,7 @@ class Qwen3(Family):
             sample_rate=codec_config["output_sample_rate"],
             features=frozenset(features),
             max_segment_chars=300,
+            joins_short_sentences=True,
             reference_sample_rate=SAMPLE_RATE,
         )
 

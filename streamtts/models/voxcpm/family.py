@@ -28,6 +28,8 @@ VAE_FILE = "audiovae.pth"
 MAX_CONTEXT = 4096
 MIN_PATCHES = 4
 CACHED_VOICES = 128
+# The sounds that the model makes for a tag in its text.
+SOUNDS = r"(?i:\[(?:laughing|sigh|uhm|shh|(?:question|surprise|confirmation|dissatisfaction)-[a-z]{2,3})\])"
 
 
 class VoxCPM(Family):
@@ -96,6 +98,9 @@ class VoxCPM(Family):
             sample_rate=vae_config["out_sample_rate"],
             features=frozenset({"reference", "description"}),
             max_segment_chars=300,
+            joins_short_sentences=True,
+            tags=SOUNDS,
+            opening_description=True,
             reference_sample_rate=vae_config["sample_rate"],
         )
 

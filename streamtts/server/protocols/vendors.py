@@ -12,7 +12,7 @@ from streamtts.contract.speech import SpeechError
 from streamtts.server.protocols.mending import mend
 from streamtts.session.service import Service
 from streamtts.session.turn import Turn
-from streamtts.text.english.spelling import check_script
+from streamtts.text.english.alphabet import check_text
 from streamtts_client.messages import Reference, Seed, Started, Temperature, TopK, TopP
 
 T = TypeVar("T")
@@ -72,8 +72,9 @@ def speak(service: Service, options: TurnOptions, protocol: str, field: str, tex
     """Opens a turn whose whole text is known."""
     if not text or text.isspace():
         raise SpeechError("invalid_request", f"`{field}` is blank")
-    if service.info.letters_only and len(text) <= service.config.limits.text_chars:
-        check_script(text)  # once the reply has begun, a refusal could only break its body
+    if len(text) <= service.config.limits.text_chars:
+        # Once the reply has begun, a refusal could only break its body.
+        check_text(text, service.info, service.config.pronunciations | options.pronunciations)
     turn = service.open(msgspec.structs.replace(options, word_times=False), protocol)
     turn.push(text)
     turn.end()

@@ -1,7 +1,5 @@
 """English abbreviations: the segmenter must not stop at their full stops, and `spelling` reads them out."""
 
-import re
-
 # These lead into the next word, so they never end a sentence.
 LEADING = {
     "Mr": "mister", "Mrs": "missus", "Ms": "miz", "Prof": "professor", "Rev": "reverend", "Hon": "honorable",
@@ -15,12 +13,14 @@ TRAILING = {
     "Blvd": "boulevard", "Apt": "apartment", "Inc": "incorporated", "Ltd": "limited", "Co": "company",
     "Corp": "corporation", "Dept": "department", "dept": "department", "etc": "et cetera", "misc": "miscellaneous",
     "Ph.D": "pee aitch dee", "Mon": "Monday", "Tue": "Tuesday", "Tues": "Tuesday", "Wed": "Wednesday",
-    "Thu": "Thursday", "Thurs": "Thursday", "Fri": "Friday", "al": "al",
+    "Thu": "Thursday", "Thurs": "Thursday", "Fri": "Friday", "al": "al", "Ct": "court", "Hwy": "highway",
+    "Expy": "expressway", "Pkwy": "parkway", "Ste": "suite",
 }  # fmt: skip
 # These are abbreviations only before a number: "No. 5", but "No. Not today."
 NUMBERED = {
     "No": "number", "Fig": "figure", "fig": "figure", "Vol": "volume", "vol": "volume",
     "Ch": "chapter", "Sec": "section", "ext": "extension", "Ext": "extension", "p": "page", "pp": "pages",
+    "N°": "number",
 }  # fmt: skip
 MONTHS = {
     "Jan": "January", "Feb": "February", "Mar": "March", "Apr": "April", "Jun": "June", "Jul": "July",
@@ -34,7 +34,3 @@ SENTENCE_STARTER = (
     r"|Its|Let|My|Next|No|Now|On|Our|Please|See|She|So|Thank|Thanks|That|The|Their|Then|There|These|They|This|Those"
     r"|We|What|When|Where|Which|Who|Why|Would|Yes|You|Your)\b(?!\.)"
 )
-
-
-def any_of(*abbreviations: str) -> str:
-    return f"(?:{'|'.join(re.escape(short) for short in sorted(abbreviations, key=len, reverse=True))})"
