@@ -1,16 +1,19 @@
 """The few things that differ between a CPU, CUDA and Ascend, whose `torch.npu` mirrors `torch.cuda`."""
 
 import importlib
+import logging
 import math
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from streamtts.accel.plain import Ops
+from streamtts.accel.diagnosis import card_fault, driver_fault, first_line, triton_fault
+from streamtts.accel.plain import Norm, Ops
 from streamtts.contract.speech import StartupError
+
+log = logging.getLogger(__name__)
 
 
 def runtime(device: torch.device) -> Any:
@@ -18,34 +21,76 @@ def runtime(device: torch.device) -> Any:
     return getattr(torch, device.type) if device.type in ("cuda", "npu") else None
 
 
-def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+def pick_device(name: str, cpu_will_do: bool = False) -> torch.device:
+    """A GPU that is there but cannot be used is an error. For `auto`, if `cpu_will_do`, it is only a warning."""
+    if name == "cpu":
+        return torch.device(name)
     if name.startswith("npu"):
-        try:
-            importlib.import_module("torch_npu")
-        except ImportError:
-            raise StartupError("device npu needs the torch_npu package") from None
-    device = torch.device(name)
-    if (api := runtime(device)) is None:
-        return device
-    if (device.index or 0) >= api.device_count():
-        raise StartupError(f"there is no device {name}: PyTorch sees {api.device_count()} of its kind")
-    return torch.device(device.type, device.index or 0)
+        _start_ascend()
+        return _numbered(name)
+    if not (fault := driver_fault()):
+        if name == "auto" and not torch.cuda.is_available():
+            return torch.device("cpu")
+        device = _numbered("cuda" if name == "auto" else name)
+        if not (fault := card_fault(device)):
+            return device
+    if name != "auto" or not cpu_will_do:
+        raise StartupError(f"{fault}; --device cpu does without the GPU")
+    log.warning("Running on the CPU, as %s", fault)
+    return torch.device("cpu")
 
 
 def pick_ops(device: torch.device, kernels: bool) -> Ops:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, which would stall a step
-    if kernels and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
-        with suppress(ImportError):
-            from streamtts.accel.fused import FusedOps
-
-            return FusedOps()
+    if kernels and is_nvidia(device, (8, 0)):
+        try:
+            return _launched_kernels(device)
+        except Exception as error:  # from Triton, a compiler or a linker
+            log.warning("Running plain PyTorch kernels, which are several times slower, as %s", triton_fault(error))
     if kernels and device.type == "cpu":
         from streamtts.accel.cpu import CpuOps
 
         return CpuOps()
     return Ops()
+
+
+def is_nvidia(device: torch.device, least_capability: tuple[int, int]) -> bool:
+    """ROCm's devices are called `cuda` too, and report capabilities of 9 and more."""
+    is_cuda = device.type == "cuda" and not torch.version.hip
+    return is_cuda and torch.cuda.get_device_capability(device) >= least_capability
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """PyTorch's own answer is yes for a T4, which only emulates it."""
+    if device.type == "npu":
+        return runtime(device).is_bf16_supported()
+    return bool(torch.version.hip) or is_nvidia(device, (8, 0))
+
+
+def _numbered(name: str) -> torch.device:
+    device = torch.device(name)
+    if (device.index or 0) >= (count := runtime(device).device_count()):
+        raise StartupError(f"there is no device {name}: torch {torch.__version__} sees {count} of its kind")
+    return torch.device(device.type, device.index or 0)
+
+
+def _start_ascend() -> None:
+    try:
+        npu = importlib.import_module("torch_npu").npu
+    except ImportError as error:
+        raise StartupError(f"device npu needs the torch_npu package and CANN: {first_line(error)}") from None
+    # With either of these on, torch_npu runs convolutions as "aclop" operators, which a graph cannot capture.
+    npu.config.allow_internal_format = False
+    npu.set_compile_mode(jit_compile=False)
+
+
+def _launched_kernels(device: torch.device) -> Ops:
+    from streamtts.accel.fused import FusedOps
+
+    ops, ones = FusedOps(), torch.ones(1, 128, device=device)
+    with torch.cuda.device(device):
+        ops.normalize(ones, Norm(ones[0], 1e-6))
+    return ops
 
 
 def is_out_of_memory(error: Exception) -> bool:

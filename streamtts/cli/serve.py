@@ -59,8 +59,8 @@ def _serve(config: Config, listener: socket.socket) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal, device, number)
         freeze_heap()
-        address = url(listener, tls=bool(config.tls_cert))
-        log.info("%s is ready on %s, for %d turns at once", config.model, address, device.description.seats)
+        address, seats = url(listener, tls=bool(config.tls_cert)), device.description.seats
+        log.info("%s is ready on %s, for %d turns at once: %s", config.model, address, seats, device.pipeline.placement)
 
     async def run(pipeline: Pipeline) -> None:
         if failure := await serve(config, pipeline, listener, on_ready):

@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from streamtts.accel.compile import compile_targets
-from streamtts.accel.device import is_out_of_memory, pick_device, pick_ops, runtime
+from streamtts.accel.device import is_out_of_memory, pick_device, runtime
 from streamtts.accel.graphs import GraphRunner
 from streamtts.backbones import sglang
 from streamtts.backbones.base import Backbone
@@ -22,11 +22,11 @@ from streamtts.models import registry
 from streamtts.models.family import Family
 from streamtts.runtime.encoder import Encoder
 from streamtts.runtime.heads import choose_head
+from streamtts.runtime.placement import GB, Placement, is_small, place
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import MAX_ROWS, StreamDecoder
 from streamtts.vocoder.policy import ChunkPolicy
 
-GB = 10**9
 # Outside PyTorch's allocator: the driver's context, kernels and graphs.
 DRIVER_BYTES = int(1.5 * GB)
 # Left free for the graphs' activations and for encoding a reference. A small card leaves what it can.
@@ -39,15 +39,17 @@ class Loaded(NamedTuple):
     engine: Engine
     vocoder: Vocoder
     encoder: Encoder
+    placement: Placement
 
 
 def load(config: PipelineConfig) -> Loaded:
-    device = pick_device(config.device)
+    device = pick_device(config.device, cpu_will_do=is_small(config))
     if config.backbone == "sglang":  # finding random weights fetches only the config
         sglang.check(registry.find(config.model, random_weights=True).config, device, config.engine.fp8)
     try:
         budget_bytes = _limit_memory(config, device)
-        family = load_family(config, device)
+        placement = place(config, device)
+        family = _build_family(config, placement)
         head = _text_head(config, family, device)
         slots = config.engine.max_batch or _default_slots(device, budget_bytes)
         vocoder = _build_vocoder(config, family, device, slots)
@@ -57,17 +59,21 @@ def load(config: PipelineConfig) -> Loaded:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        raise StartupError(f"too little memory on {device} for {config.model}") from error
-    return Loaded(family, engine, vocoder, encoder)
+        raise StartupError(
+            f"too little memory on {device} for {config.model}: free some, or lower engine.max_batch or "
+            "engine.kv_positions"
+        ) from error
+    return Loaded(family, engine, vocoder, encoder, placement)
 
 
 def load_family(config: PipelineConfig, device: torch.device) -> Family:
-    checkpoint, on_cpu = registry.find(config.model, config.random_weights), device.type == "cpu"
-    if config.engine.fp8 and (device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 9)):
-        raise StartupError("engine.fp8 needs an NVIDIA GPU of compute capability 8.9 or more")
-    checkpoint.device, checkpoint.ops, checkpoint.fp8 = device, pick_ops(device, config.kernels), config.engine.fp8
-    checkpoint.dtype = _dtype(config.engine.dtype, "float32" if on_cpu else "bfloat16")
-    checkpoint.codec_dtype = _dtype(config.vocoder.dtype, "float32" if on_cpu else "float16")
+    return _build_family(config, place(config, device))
+
+
+def _build_family(config: PipelineConfig, placement: Placement) -> Family:
+    checkpoint = registry.find(config.model, config.random_weights)
+    checkpoint.device, checkpoint.ops, checkpoint.fp8 = placement.device, placement.ops, placement.fp8
+    checkpoint.dtype, checkpoint.codec_dtype = placement.dtype, placement.codec_dtype
     checkpoint.solver = config.solver
     family = registry.build(checkpoint)
     if config.compile_level == "partial":
@@ -115,10 +121,6 @@ def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device,
 
 def _graph_runner(config: PipelineConfig, device: torch.device) -> GraphRunner:
     return GraphRunner(device, config.max_graphs if config.graphs else 0)
-
-
-def _dtype(name: str, auto: str) -> torch.dtype:
-    return getattr(torch, auto if name == "auto" else name)
 
 
 def _limit_memory(config: PipelineConfig, device: torch.device) -> int:

@@ -38,7 +38,7 @@ class Pipeline:
 
     def __init__(self, config: PipelineConfig) -> None:
         self._config = config
-        self.family, self.engine, self.vocoder, self._encoder = load(config)
+        self.family, self.engine, self.vocoder, self._encoder, self.placement = load(config)
         self.info, self.device = self.family.info, self._encoder.graphs.device
         self.voices: dict[str, Reference | None] = {"default": None, **self.family.voices}
         stats, turn_positions = self.engine.stats, int(USUAL_SEGMENT_S * self.family.frames_per_second)

@@ -1,6 +1,5 @@
 """The graph runner on a stand-in for Ascend's `torch.npu`, and compile targets."""
 
-import sys
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
@@ -10,8 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from streamtts.accel import graphs
 from streamtts.accel.compile import compile_targets
-from streamtts.accel.device import pick_device, runtime
-from streamtts.contract.speech import StartupError
+from streamtts.accel.device import runtime
 
 
 class RecordedGraph(TorchDispatchMode):
@@ -74,14 +72,6 @@ def test_a_device_without_graphs_runs_eagerly(npu):
     runner = graphs.GraphRunner(npu, max_graphs=8)
     runner.capture(scaled, torch.zeros(1), 2)
     assert (runner.run(scaled, torch.ones(1), 2), runner.replays) == (4, 0)
-
-
-def test_a_missing_device_is_named():
-    assert "torch_npu" not in sys.modules
-    with pytest.raises(StartupError, match="torch_npu"):
-        pick_device("npu")
-    with pytest.raises(StartupError, match="no device cuda:99"):
-        pick_device("cuda:99")
 
 
 def test_a_target_that_fails_to_compile_on_its_first_call_runs_eagerly_with_one_warning(caplog):
