@@ -3,11 +3,11 @@
 import argparse
 
 from streamtts import __version__
-from streamtts.cli import bench, say, serve, voices
+from streamtts.cli import bench, check, pull, say, serve, voices
 from streamtts.contract.speech import SpeechError, StartupError
 from streamtts_client import TTSError
 
-COMMANDS = (serve, say, voices, bench)
+COMMANDS = (serve, check, pull, say, voices, bench)
 
 
 def main(argv: list[str] | None = None) -> None:
