@@ -63,6 +63,7 @@ class FusedFp8Ops(Ops):
         return out
 
     def multiply_fp8(self, x: Scaled, matrix: Matrix, dtype: torch.dtype) -> Scaled:
+        assert matrix.scale is not None
         # Fast accumulation rounds far less than quantising does.
         one = _one(x.values.device)
         product = torch._scaled_mm(x.values, matrix.weight.T, one, matrix.scale, out_dtype=dtype, use_fast_accum=True)

@@ -1,4 +1,4 @@
-"""Paged attention on Triton kernels. Tile sizes were chosen on an H200.
+"""Paged attention on Triton kernels. Tile sizes were chosen on Hopper.
 
 In a large batch, tokens that read the same rows of the pool are gathered into tiles, and a tile reads those rows once.
 A prefill chunk's tokens have their whole context in common. Decoding tokens in one voice have the voice in common, and
@@ -48,17 +48,18 @@ def _attend(q: Tensor, pool: Tensor, paging: Paging, out: Tensor, scales: Tensor
     outputs = (parts, log_sums, count, paging.table.stride(0), heads, kv_heads, dim)
     reaches = None
     if not few:
-        paging.tiles = reaches, members, used = paging.tiles or plan_tiles(paging, TILE_QUERIES * kv_heads // heads)
+        size = TILE_QUERIES * kv_heads // heads
+        paging.tiles = reaches, members, used = paging.tiles or plan_tiles(paging, size)
         grid = (kv_heads, min(tokens, cdiv(TILE_PROGRAMS, kv_heads * (count - 1))), count - 1)
-        size = members.shape[1]
-        arguments = (*inputs, reaches, members, used, *outputs, size, next_power_of_2(size * heads // kv_heads), block)
-        launch(attention.attend_tiles, grid, *arguments, num_stages=3)
-    grid, arguments = (kv_heads, tokens, count if few else 1), (*inputs, paging.positions, reaches, *outputs, block)
-    launch(attention.attend_alone, grid, *arguments, num_warps=4 if few else 2, num_stages=2)
+        tiling = (members.shape[1], next_power_of_2(members.shape[1] * heads // kv_heads), block)
+        launch(attention.attend_tiles, grid, *inputs, reaches, members, used, *outputs, *tiling, num_stages=3)
+    grid, warps = ((kv_heads, tokens, count), 4) if few else ((kv_heads, tokens, 1), 2)
+    arguments = (*inputs, paging.positions, reaches, *outputs, block)
+    launch(attention.attend_alone, grid, *arguments, num_warps=warps, num_stages=2)
     # Quantising needs all of a token's heads in one program.
     merged, warps = (next_power_of_2(heads), 8) if scales is not None else (1, 1) if few else (8, 4)
-    arguments = (parts, log_sums, reaches, out, scales, heads, count, dim, merged)
-    launch(attention.merge, (tokens, cdiv(heads, merged)), *arguments, num_warps=warps)
+    tensors = (parts, log_sums, reaches, out, scales)
+    launch(attention.merge, (tokens, cdiv(heads, merged)), *tensors, heads, count, dim, merged, num_warps=warps)
 
 
 class FusedPagedOps(Ops):
