@@ -1,12 +1,14 @@
 # Each target sets up the environment that it needs. Pass flags with ARGS: make serve ARGS="--port 8001"
 PYTHON ?= python3
-# The release that the tests run on. Any from 2.11 will do.
+# The release that the tests run on. Where it has no wheel, the newest that has one is taken.
 TORCH ?= torch==2.13.0
 
-.PHONY: serve test lint test-clients test-sglang test-ray soak
+SERVER_TESTS = tests/server tests/cli/test_serve.py
 
-serve: .venv/.serve
-	.venv/bin/streamtts serve $(ARGS)
+.PHONY: serve check test lint test-fronts test-newest test-clients test-sglang test-ray soak
+
+serve check: .venv/.serve
+	.venv/bin/streamtts $@ $(ARGS)
 
 test: lint
 	.venv/bin/python -m pytest --ignore tests/integrations $(ARGS)
@@ -16,6 +18,12 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check
 	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
+
+test-fronts: .venv/.dev
+	STREAMTTS_TEST_FRONTS=2 .venv/bin/python -m pytest $(SERVER_TESTS) $(ARGS)
+
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/python -m pytest $(SERVER_TESTS) tests/audio tests/voices $(ARGS)
 
 test-clients: .venv/.dev .venv-clients/.installed
 	.venv/bin/python -m pytest tests/integrations $(ARGS)
@@ -30,16 +38,24 @@ soak: .venv/.dev
 	.venv/bin/python tools/soak.py $(ARGS)
 
 .venv/.torch .venv-sglang/.torch .venv-ray/.torch:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("streamtts needs Python 3.11 or later: name one, as in make serve PYTHON=python3.12")'
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install '$(TORCH)'
+	$(@D)/bin/pip install '$(TORCH)' || $(@D)/bin/pip install torch
 	touch $@
 
+# With Whisper, for `streamtts check`.
 .venv/.serve: .venv/.torch pyproject.toml
-	$(@D)/bin/pip install -e .
+	$(@D)/bin/pip install -e '.[bench]'
 	touch $@
 
 .venv/.dev: .venv/.torch pyproject.toml
 	$(@D)/bin/pip install -e '.[dev]'
+	touch $@
+
+# conda-forge has a torch without CUDA's gigabytes, and a Python that is built unlike any distribution's.
+.venv-newest/.installed: pyproject.toml
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.13 pytorch-cpu pip
+	$(@D)/bin/python -m pip install -e '.[bench]' httpx pytest pytest-asyncio pytest-timeout trustme
 	touch $@
 
 .venv-clients/.installed: tests/integrations/requirements.txt
