@@ -2,12 +2,11 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 from msgspec import Struct
 from torch import Tensor
 
-from streamtts.accel.device import upload
+from streamtts.accel.device import HostBuffer
 from streamtts.accel.plain import Paging
 from streamtts.accel.probe import pick_locate
 from streamtts.backbones.native import NativeBackbone
@@ -34,6 +33,8 @@ class Probe:
         like, layers = family.stacks[0].norm.gain, [layer for stack in family.stacks for layer in stack.layers]
         self._locate = pick_locate(family.stacks[0].ops, like)
         self._texts = like.new_zeros(slots + 1, 2, dtype=torch.int32)  # the last is the padding's, and stays empty
+        self._staged_texts, self._host_texts = HostBuffer(like.device, torch.int32).view(slots + 1, 2)
+        self._host_texts.fill(0)
         # After a forward pass, the token of its text that each head of each decoding row attended to most.
         self.attended = like.new_zeros(slots, len(heads), dtype=torch.int32)
         for layer in {head.layer for head in heads}:
@@ -43,7 +44,9 @@ class Probe:
 
     def admit(self, slot: int, request: Request) -> None:
         length = len(request.prompt.text_ends) if request.word_times else 0
-        self._texts[slot] = upload(np.array([request.prompt.text_start, length], np.int32), self._texts.device)
+        # A copy that is still in flight may take this row early. That is harmless, as no launched step has the slot.
+        self._host_texts[slot] = request.prompt.text_start, length
+        self._texts.copy_(self._staged_texts, non_blocking=True)
 
     def _watch(self, first_head: int, out: Tensor, q: Tensor, pool: Tensor, paging: Paging) -> None:
         self._locate(q, pool, paging, self._texts, first_head, out)
