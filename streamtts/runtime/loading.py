@@ -29,7 +29,7 @@ from streamtts.vocoder.policy import ChunkPolicy
 
 # Outside PyTorch's allocator: the driver's context, kernels and graphs.
 DRIVER_BYTES = int(1.5 * GB)
-# Left free for the graphs' activations and for encoding a reference. A small card leaves what it can.
+# Left free for the graphs' activations and for encoding a reference. A small card halves what is over the least.
 WORKING_BYTES, LEAST_WORKING_BYTES = 4 * GB, 1 * GB
 CPU_KV_BYTES = 4 * GB
 
@@ -152,5 +152,5 @@ def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, 
                 f"too little memory on {device} for {config.model}: it needs {short_bytes / GB:.1f} GB more; "
                 "a higher memory_gb, or a lower engine.max_batch or engine.kv_positions, may let it fit"
             )
-        pool_bytes = left_bytes - WORKING_BYTES
+        pool_bytes = max(left_bytes - WORKING_BYTES, (left_bytes - LEAST_WORKING_BYTES) // 2)
     return min(slots * family.context, max(family.context, pool_bytes // each))

@@ -27,6 +27,7 @@ def test_the_kv_pool_takes_what_a_card_has_left_and_a_small_card_still_gets_one_
         return loading._kv_positions(config, family, "cuda", 256, budget_bytes)
 
     assert positions(80) == (72 - 1.5 - 9 - 4) * 1e9 // 147_456
+    assert positions(16) == (14.4 - 1.5 - 9 - 1) / 2 * 1e9 // 147_456
     assert positions(14) == family.context
     with pytest.raises(StartupError, match=r"needs 1\.3 GB more.*engine\.max_batch"):
         positions(12)
