@@ -68,7 +68,8 @@ class Prompter:
 
     def _language_tags(self, tag: str | None, preset: str) -> list[int]:
         """With no tag, or one that the model does not know, it goes by the text."""
-        language = LANGUAGES.get((tag or "").partition("-")[0].lower())
+        first = (tag or "").lower().replace("_", "-").partition("-")[0]
+        language = first if first in LANGUAGES.values() else LANGUAGES.get(first)  # the makers' API takes names
         if language in (None, "chinese") and preset:
             language = self.talker["spk_is_dialect"].get(preset) or language
         think, no_think, begin, end = self._codes("think", "nothink", "think_bos", "think_eos")

@@ -51,9 +51,10 @@ def test_space_around_the_text_is_dropped_and_its_tokens_are_placed(qwen):
     assert (plain.text_ends, spaced.text_ends) == ([1, 2, 5, 6, 7, 8, 9], [3, 4, 7, 8, 9, 10, 11])
 
 
-def test_a_language_that_the_model_lacks_is_left_to_it(qwen):
+@pytest.mark.parametrize(("language", "same"), [("pt_BR", "pt"), ("Portuguese", "pt"), ("nl", None), ("Auto", None)])
+def test_a_language_is_a_tag_or_a_name_and_one_that_the_model_lacks_is_left_to_it(qwen, language, same):
     family = qwen("1.7B-CustomVoice")
-    assert family.prompt("Hoi.", None, "", "nl") == family.prompt("Hoi.", None, "")
+    assert family.prompt("Oi.", None, "", language) == family.prompt("Oi.", None, "", same)
 
 
 def test_a_model_with_presets_speaks_in_its_default_when_given_no_preset(qwen):
