@@ -26,6 +26,8 @@ class TurnOptions(Struct, frozen=True, kw_only=True):
     paced: bool = False
     logprobs: bool = False
     word_times: bool = True
+    # More than one is for a turn that has the engine to itself: the others take no seat.
+    segments_at_once: int = 1
     # How long text with no boundary waits for more. None takes `timeouts.text_wait_s`.
     text_wait_s: float | None = None
     # Of the API key that opened the turn; "" if it has no name, or the server has no keys.

@@ -1,11 +1,13 @@
-"""Speaks one turn's pieces, one segment at a time and in one voice."""
+"""Speaks one turn's pieces, in order and in one voice."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
 from streamtts.audio.stream import Converter
-from streamtts.contract.link import Link
+from streamtts.contract.link import Job, Link
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import Audio, Reason, Reference, Sampling, SegmentRequest
 from streamtts.session.playout import Event
@@ -25,6 +27,7 @@ class Speaker:
         options: TurnOptions,
         started: Started,
         emit: Callable[[Event], None],
+        read_ahead: Callable[[], Piece | None],
         *,
         max_silence_s: float,
     ) -> None:
@@ -36,6 +39,9 @@ class Speaker:
         self._adopted: list[Reference] = []
         self._options = options
         self._emit = emit
+        self._read_ahead = read_ahead
+        # The segments of the pieces that were read ahead. Their audio waits in them.
+        self._early: deque[Job] = deque()
         self._sampling = Sampling(
             seed=started.seed, temperature=options.temperature, top_k=options.top_k, top_p=options.top_p
         )
@@ -67,27 +73,41 @@ class Speaker:
     def flush(self) -> None:
         self._emit_audio(self._converter.flush())
 
-    async def _run_segment(self, piece: Piece, dry_at_s: float | None) -> None:
+    def close(self) -> None:
+        while self._early:
+            self._early.pop().cancel()
+
+    def _start(self, piece: Piece, index: int, dry_at_s: float | None) -> Job:
         request = SegmentRequest(
             text=piece.spoken,
             reference=self.reference,
             description=self._options.description or piece.description,
             language=self._options.language,
             sampling=self._sampling,
-            index=self.segments,
+            index=index,
             logprobs=self._options.logprobs,
             word_times=self._options.word_times,
             dry_at_s=dry_at_s,
             speed=self._options.speed,
         )
+        return self._link.speak(request)
+
+    def _start_early(self) -> None:
+        """Fills `segments_at_once`, unless the voice is still to be adopted from a segment."""
+        wanted = self._options.segments_at_once - 1 if self.reference and not self._adopted else 0
+        while len(self._early) < wanted and (piece := self._read_ahead()):
+            if piece.spoken:
+                self._early.append(self._start(piece, self.segments + len(self._early), math.inf))
+
+    async def _run_segment(self, piece: Piece, dry_at_s: float | None) -> None:
+        index = self.segments
         self.segments += 1
         silent_samples = 0
-        with self._link.speak(request) as segment:
+        with self._early.popleft() if self._early else self._start(piece, index, dry_at_s) as segment:
+            self._start_early()
             async for item in segment:
                 if not isinstance(item, Audio):
-                    self._emit(
-                        Codes(self._options.id, item.codes, item.logprobs, item.forced, request.index, piece.shown)
-                    )
+                    self._emit(Codes(self._options.id, item.codes, item.logprobs, item.forced, index, piece.shown))
                     continue
                 audio = self._converter.push(item.samples)
                 if self._timer:

@@ -66,6 +66,7 @@ class Turn:
             structs.replace(options, reference=None),  # so that an uploaded clip is freed once it is encoded
             self.started,
             self._emit,
+            self._script.read_ahead,
             max_silence_s=math.inf if config.random_weights else config.limits.silence_s,
         )
         self._key_name = options.key_name
@@ -179,6 +180,7 @@ class Turn:
         self._input_open = False
         self._held_input.resize(0)
         self._held_audio.resize(0)
+        self._speaker.close()
         self._give_up_seat()
         if self._place:
             self._place.cancel()

@@ -18,6 +18,7 @@ class Script:
         self._segmenter = segmenter
         self._mark: Mark | None = None
         self._held: deque[str | Mark] = deque()
+        self._ahead: deque[Piece] = deque()
 
     def push(self, item: str | Mark) -> None:
         if self._mark is not None:
@@ -31,7 +32,15 @@ class Script:
         else:
             self._segmenter.push(item)
 
+    def read_ahead(self) -> Piece | None:
+        """One more of the pieces that `pop` is yet to return, or None at a mark or the end of the text so far."""
+        if (piece := self._segmenter.pop()) is not None:
+            self._ahead.append(piece)
+        return piece
+
     def pop(self) -> Piece | Mark | None:
+        if self._ahead:
+            return self._ahead.popleft()
         if (piece := self._segmenter.pop()) is not None:
             return piece
         mark, self._mark = self._mark, None
