@@ -1,0 +1,70 @@
+"""Runs the one turn that speaks the whole text."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+import streamtts_client
+from streamtts.cli.say.outputs import Outputs
+from streamtts.config import Config
+from streamtts.contract.options import TurnOptions
+from streamtts_client.messages import Words
+
+PROGRESS_FROM_CHARS = 400
+
+
+async def speak(where: str | Config, text: str | Iterator[str], options: dict[str, Any], outputs: Outputs) -> None:
+    """`where` is a server's URL, or the config of a model to load."""
+    if isinstance(where, str):
+        opening = streamtts_client.connect(where)
+    else:
+        from streamtts.local import narrator  # This imports torch.
+
+        opening = narrator(where)
+    spoke = False
+    async with opening as tts, tts.speak(text, **options) as turn, outputs.writing(turn) as write:
+        with _Progress(text if isinstance(text, str) else "") as progress:
+            async for event in turn.events():
+                await write(event)
+                spoke |= isinstance(event, bytes)
+                if isinstance(event, Words):
+                    progress.pass_words(event)
+            if not spoke:
+                raise ValueError("the text has nothing in it that this model can speak")
+            progress.update(progress.total - progress.n)
+    assert turn.done, "a turn that was read to its end has ended"
+    if outputs.paths:
+        paths = " and ".join(map(str, outputs.paths))
+        print(f"wrote {turn.done.audio_seconds:.1f} s of speech to {paths}", file=sys.stderr)
+    if turn.done.reason == "length":
+        print("warning: the model ran on and was cut off, so some words may be missing", file=sys.stderr)
+
+
+def print_segments(config: Config, text: str | Iterator[str], options: dict[str, Any]) -> None:
+    from streamtts.local import model_info  # This imports torch.
+    from streamtts.text.segmenter import pieces
+
+    whole = text if isinstance(text, str) else "".join(text)
+    for piece in pieces(whole, model_info(config.model), TurnOptions(**options), config.pronunciations):
+        if piece.spoken:
+            print(piece.shown)
+
+
+class _Progress(tqdm):
+    """How much of a long text has been spoken, on standard error."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        super().__init__(
+            total=len(text),
+            disable=len(text) < PROGRESS_FROM_CHARS,
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+            bar_format="{percentage:3.0f}% |{bar}| {elapsed} so far, {remaining} to go",
+        )
+
+    def pass_words(self, words: Words) -> None:
+        for word in words.words:
+            if (at := self._text.find(word.text, self.n, self.n + 4096)) >= 0:
+                self.update(at + len(word.text) - self.n)

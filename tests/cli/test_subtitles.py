@@ -1,0 +1,40 @@
+import random
+
+import av
+import pytest
+
+from streamtts.cli.say.subtitles import srt, vtt
+from streamtts_client import Word
+
+
+def timed(text, start_s=0.0):
+    return [Word(word, start_s + n / 4, start_s + (n + 1) / 4) for n, word in enumerate(text.split())]
+
+
+def test_a_cue_ends_with_its_sentence_or_at_a_pause():
+    words = timed("Ask Dr. J. Lee.” Then") + timed("你好， 世界。 Go", 3661)
+    assert list(srt(words)) == [
+        "1\n00:00:00,000 --> 00:00:01,000\nAsk Dr. J. Lee.”\n\n",
+        "2\n00:00:01,000 --> 00:00:01,250\nThen\n\n",
+        "3\n01:01:01,000 --> 01:01:01,500\n你好，世界。\n\n",
+        "4\n01:01:01,500 --> 01:01:01,750\nGo\n\n",
+    ]
+
+
+@pytest.mark.parametrize(("render", "ending"), [(srt, "srt"), (vtt, "vtt")])
+def test_ffmpeg_reads_back_every_word_as_text_in_short_cues(render, ending, tmp_path):
+    rng = random.Random(1)
+    vocabulary = ["a", "longer", "well-known", "end.", "<i>", "-->", "R&D", "&lt;", *["word", "another"] * 9]
+    words = timed(" ".join(rng.choices(vocabulary, k=400)))
+    path = tmp_path / f"out.{ending}"
+    path.write_text("".join(render(words)), "utf-8")
+    read, end_ms = [], 0
+    with av.open(str(path)) as file:
+        for packet in file.demux():
+            for cue in packet.decode() if packet.size else []:
+                lines = cue.dialogue.decode().replace("\u2060", "").split("\n")
+                assert len(lines) <= 2 and max(map(len, lines)) <= 42
+                assert packet.pts == end_ms == round(1000 * words[len(read)].start)
+                read += " ".join(lines).split()
+                end_ms += packet.duration
+    assert read == [word.text for word in words]
