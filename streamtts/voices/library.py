@@ -23,10 +23,13 @@ MAX_TRANSCRIPT_CHARS = 4096
 MAX_UPLOADS = 16
 MAX_DECODED_CLIPS = 16
 DECODERS = DISK_THREADS = 4
-# What other vendors' clients send unless told otherwise: OpenAI's names, and Cartesia's UUIDs.
+# What other vendors' clients send unless told otherwise: OpenAI's names, Cartesia's UUIDs, ElevenLabs' ids, and
+# Kokoro's names, which may be blended as in af_bella(2)+af_sky.
 _STOCK_VOICE = re.compile(
     "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
-    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|(?-i:(?=.{0,19}[A-Z]))[a-z0-9]{20}"
+    r"|([+-]?[abefhijpz][fm]_[a-z0-9]{1,20}(\([0-9.]{1,8}\))?){1,16}",
     re.IGNORECASE,
 )
 

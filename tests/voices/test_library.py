@@ -136,7 +136,7 @@ async def test_clips_are_decoded_off_the_event_loop(open_library, monkeypatch):
     assert len(threads) == 1 and threads != [threading.get_ident()]
 
 
-@pytest.mark.parametrize("name", ["alloy", "ash", "verse", UUID])
+@pytest.mark.parametrize("name", ["alloy", "ash", "verse", UUID, "hpp4J3VqNfWAUOO0d1Us", "af_bella"])
 async def test_a_stock_voice_is_the_default_until_it_is_aliased_or_stored(open_library, name):
     assert await speaker(open_library(), name) == 1
     assert await speaker(open_library(default="slow"), name) == 2
@@ -146,7 +146,7 @@ async def test_a_stock_voice_is_the_default_until_it_is_aliased_or_stored(open_l
     assert await speaker(open_library(PitchModel(features=())), name) == 1
 
 
-@pytest.mark.parametrize("name", ["nobody", "", "../desk", "alloy2", UUID[:-1], "x" * 9999, "\0"])
+@pytest.mark.parametrize("name", ["nobody", "", "../desk", "alloy2", "x" * 20, "my_voice", UUID[:-1], "x" * 9999, "\0"])
 async def test_any_other_name_is_unknown_and_is_not_quoted(open_library, name):
     error = await refusal(open_library().resolve(name))
     assert error.code == "unknown_voice"
