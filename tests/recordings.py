@@ -84,5 +84,7 @@ def mangle(data, rng):
             del damaged[start : start + rng.randrange(1, 2000)]
         case kind:
             for _ in range(rng.randint(1, 6)):
-                damaged[rng.randrange(64 if kind == 2 else len(data))] = rng.choice([0, 255, rng.randrange(256)])
+                damaged[rng.randrange(min(64, len(data)) if kind == 2 else len(data))] = rng.choice(
+                    [0, 255, rng.randrange(256)]
+                )
     return bytes(damaged)

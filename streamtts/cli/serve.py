@@ -41,10 +41,10 @@ def _serve(config: Config, listener: socket.socket) -> None:
     # Imported only now: torch takes seconds, and a wrong config or a taken port should not wait for it.
     from streamtts.runtime.device import Device
     from streamtts.runtime.pipeline import Pipeline
-    from streamtts.server import access
+    from streamtts.server import access, keys
     from streamtts.serving import serve
 
-    if not access.is_loopback(listener.getsockname()[0]) and not access.api_keys(config):
+    if not access.is_loopback(listener.getsockname()[0]) and not keys.api_keys(config):
         log.warning("listening on %s with no API key: anyone who can reach it may use it", config.host)
     signals: list[int] = []
 

@@ -1,24 +1,25 @@
-"""Who may use the server: API keys, and the Host and Origin checks that keep other websites out."""
+"""Who may use the server: a key or a token, and the Host and Origin checks that keep other websites out."""
 
-import hashlib
-import hmac
 import ipaddress
-import os
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from streamtts.config import ApiKey, Config
+from streamtts.config import Config
 from streamtts.contract.speech import SpeechError
+from streamtts.server.keys import ANYONE, Caller, api_keys, identify
+from streamtts.server.protocols.protocol import SCOPE_KEY, Protocol
 from streamtts.server.responses import refuse
 
 PROBES = ("/health", "/ready")
-
-
-def api_keys(config: Config) -> list[ApiKey]:
-    entries = [*config.api_keys, os.environ.get("STREAMTTS_API_KEY", "").strip()]
-    return [ApiKey(name="", key=entry, manage=True) if isinstance(entry, str) else entry for entry in entries if entry]
+# A token that could make another would never expire, and the metrics name every key.
+CLOSED_TO_TOKENS = ("/access-token", "/metrics")
+# Nobody can register these names, so no website can rebind one. Docker and Podman call their host by the last two.
+LOCAL_HOSTS = ("localhost", "*.localhost", "host.docker.internal", "host.containers.internal")
+# A browser cannot set a header on a websocket.
+KEY_PARAMETERS = ("api_key", "access_token")
 
 
 def is_loopback(host: str) -> bool:
@@ -27,64 +28,72 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """ASGI middleware. It looks at a request's head only, and adds nothing to the cost of a chunk."""
+    """ASGI middleware. It looks at a request's head only, and leaves its protocol and its caller in the scope."""
 
-    def __init__(self, app: ASGIApp, config: Config) -> None:
+    def __init__(self, app: ASGIApp, config: Config, protocols: Sequence[Protocol]) -> None:
         self._app = app
-        self._digests = [_digest(key.key) for key in api_keys(config)]
+        self._protocols = protocols
+        self._keys = api_keys(config)
+        # Each is good on every route, so that a client of one protocol can reach the voices' routes too.
+        self._key_headers = dict.fromkeys(protocol.key_header for protocol in protocols)
         self._origins = config.allowed_origins
-        self._hosts = [host.lower() for host in ("localhost", "*.localhost", config.host, *config.allowed_hosts)]
+        self._hosts = [host.lower() for host in (*LOCAL_HOSTS, config.host, *config.allowed_hosts)]
         # A server bound wider is reached by names that we cannot guess, such as a container's.
         self._any_host = not config.allowed_hosts and not is_loopback(config.host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
+            scope[SCOPE_KEY] = next((protocol for protocol in self._protocols if protocol.serves(scope)), None)
             try:
-                self._check(HTTPConnection(scope))
+                scope["auth"] = self._admit(HTTPConnection(scope))
             except SpeechError as error:
                 await refuse(error, scope, receive, send)
                 return
         await self._app(scope, receive, send)
 
-    def _check(self, request: HTTPConnection) -> None:
+    def _admit(self, request: HTTPConnection) -> Caller | None:
+        """None if the route needs no key, or will ask for it."""
         path = request.scope["path"].removeprefix(request.scope.get("root_path", "").rstrip("/"))
         if path in PROBES:
-            return
+            return None
         host = request.headers.get("host", "").lower()
         known_host = self._is_known(host)
         if not known_host and not self._any_host:
             raise SpeechError("forbidden", "the Host header names a host that is not in allowed_hosts")
         if path in ("", "/") or path.startswith("/web/"):
-            return
+            return None
         origin = request.headers.get("origin")
         if origin is not None and origin not in self._origins and "*" not in self._origins:
             if origin.partition("://")[2].lower() != host:
                 raise SpeechError("forbidden", "the Origin header names a site that is not in allowed_origins")
             # A site that rebinds its name to our address is its own origin, but it has no key.
-            if not known_host and not self._digests:
+            if not known_host and not self._keys:
                 raise SpeechError("forbidden", "a browser needs this host to be in allowed_hosts, or a key to be set")
-        if self._digests and not self._has_key(request):
-            raise SpeechError("unauthorized", "the API key is missing or wrong")
+        return self._identify(request, path) if self._keys else ANYONE
 
     def _is_known(self, host: str) -> bool:
         """An address in figures cannot be rebound, so it needs no listing."""
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         return _address(name) is not None or any(fnmatchcase(name, pattern) for pattern in self._hosts)
 
-    def _has_key(self, request: HTTPConnection) -> bool:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        offered = (
-            token.strip() if scheme.lower() == "bearer" else None,
-            request.headers.get("x-api-key"),
-            request.query_params.get("api_key"),
-            request.query_params.get("access_token"),
-        )
-        return any(hmac.compare_digest(_digest(key), known) for key in offered if key for known in self._digests)
+    def _identify(self, request: HTTPConnection, path: str) -> Caller | None:
+        offered = [_header_secret(request, name) for name in self._key_headers]
+        offered += [request.query_params.get(name, "") for name in KEY_PARAMETERS]
+        protocol: Protocol | None = request.scope[SCOPE_KEY]
+        if not any(offered) and request.scope["type"] == "websocket" and protocol and protocol.key_in_first_message:
+            return None
+        caller = identify(self._keys, filter(None, offered))
+        if caller.by_token and path in CLOSED_TO_TOKENS:
+            raise SpeechError("forbidden", "this route needs an API key, not an access token")
+        return caller
 
 
-def _digest(key: str) -> bytes:
-    """Digests have one length, so comparing them does not give away a key's."""
-    return hashlib.sha256(key.encode(errors="replace")).digest()
+def _header_secret(request: HTTPConnection, name: str) -> str:
+    value = request.headers.get(name, "")
+    if name != "authorization":
+        return value
+    scheme, _, secret = value.partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

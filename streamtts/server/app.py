@@ -21,7 +21,7 @@ from streamtts.contract.speech import SpeechError
 from streamtts.server import voices
 from streamtts.server.access import Access
 from streamtts.server.faults import Faults
-from streamtts.server.protocols import cartesia, native, openai
+from streamtts.server.protocols import cartesia, elevenlabs, native, openai
 from streamtts.server.protocols.connection import Connection
 from streamtts.server.responses import error_response, refuse
 from streamtts.server.uploads import UploadLimits
@@ -30,7 +30,7 @@ from streamtts.session.service import Service
 if TYPE_CHECKING:
     from streamtts.runtime.pipeline import Pipeline
 
-ROUTE_MODULES = (native, openai, cartesia, voices)
+PROTOCOLS = (native.PROTOCOL, cartesia.PROTOCOL, elevenlabs.PROTOCOL, openai.PROTOCOL)
 
 _PACKAGED_WEB = Path(__file__).parent / "web"
 WEB = _PACKAGED_WEB if _PACKAGED_WEB.is_dir() else Path(__file__).parents[2] / "clients" / "web"
@@ -65,13 +65,14 @@ def build_app(config: Config, serving: Callable[[], contextlib.AbstractAsyncCont
                 service.abort()
                 await waker
 
-    middleware = [Middleware(Access, config), Middleware(Faults), Middleware(UploadLimits, config)]
+    middleware = [Middleware(Access, config, PROTOCOLS), Middleware(Faults), Middleware(UploadLimits, config)]
     if origins := config.allowed_origins:
         # Outermost, as a browser sends no key with its preflight.
         cors = Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
         middleware.insert(0, cors)
     routes = [
-        *(route for module in ROUTE_MODULES for route in module.routes),
+        *(route for protocol in PROTOCOLS for route in protocol.routes),
+        *voices.routes,
         Route("/", _page),
         Route("/health", _health),
         Route("/ready", _ready),
@@ -92,18 +93,20 @@ async def _wake_when_closing(service: Service, connections: set[Connection]) -> 
 
 async def _error(request: Request, error: Exception) -> Response:
     if isinstance(error, SpeechError):
-        return error_response(error)
+        return error_response(error, request.scope)
     if isinstance(error, HTTPException):
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
-        response = error_response(SpeechError(code, error.detail))
+        response = error_response(SpeechError(code, error.detail), request.scope)
         response.headers.update(error.headers or {})
         return response
-    return error_response(SpeechError("invalid_request", "the client left before the end of its request"))
+    left = SpeechError("invalid_request", "the client left before the end of its request")
+    return error_response(left, request.scope)
 
 
 async def _no_socket(websocket: WebSocket) -> None:
     """Starlette's own answer is 403, which reads as a wrong key."""
-    error = SpeechError("not_found", "no websocket has this path; they are at /v1/tts and /tts/websocket")
+    paths = [route.path for protocol in PROTOCOLS for route in protocol.routes if isinstance(route, WebSocketRoute)]
+    error = SpeechError("not_found", f"no websocket has this path; they are at {', '.join(paths)}")
     await refuse(error, websocket.scope, websocket.receive, websocket.send)
 
 

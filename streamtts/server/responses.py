@@ -1,7 +1,7 @@
-"""HTTP replies that the protocols share: errors in OpenAI's shape, and a turn as a streamed body."""
+"""HTTP replies that the protocols share: errors, and a turn as a streamed body."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from streamtts.contract.speech import SpeechError
+from streamtts.server.protocols.protocol import SCOPE_KEY
 from streamtts.session.turn import Turn
 
 # Any other code is the request's fault: 400.
@@ -31,19 +32,24 @@ class BrokenBody(Exception):
     """Raised through the ASGI server so that it drops the connection, as a failure must not look like an end."""
 
 
-def error_response(error: SpeechError) -> Response:
-    status = STATUS.get(error.code, 400)
+def status_of(error: SpeechError) -> int:
+    return STATUS.get(error.code, 400)
+
+
+def error_response(error: SpeechError, scope: Scope) -> Response:
+    """In OpenAI's shape, with the fields that the request's protocol adds."""
+    status, protocol = status_of(error), scope.get(SCOPE_KEY)
     kind = "server_error" if status >= 500 else "invalid_request_error"
     body = {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
-    return JSONResponse(body, status, HEADERS.get(status))
+    return JSONResponse(body | (protocol.error_fields(error) if protocol else {}), status, HEADERS.get(status))
 
 
 async def refuse(error: SpeechError, scope: Scope, receive: Receive, send: Send) -> None:
     """Answers a request, or a websocket's handshake, with an error."""
     if scope["type"] == "http":
-        await error_response(error)(scope, receive, send)
+        await error_response(error, scope)(scope, receive, send)
     elif "websocket.http.response" in scope.get("extensions", {}):
-        await WebSocket(scope, receive, send).send_denial_response(error_response(error))
+        await WebSocket(scope, receive, send).send_denial_response(error_response(error, scope))
     else:
         await WebSocket(scope, receive, send).close(1008, error.code)
 
@@ -52,7 +58,7 @@ class TurnResponse(StreamingResponse):
     """Streams `body`, a generator that reads `turn`, and closes the turn if the client leaves.
 
     The status waits for the first chunk, so `body` should yield nothing before the turn's first audio. A
-    SpeechError until then is answered by `on_error`; a later one breaks the connection.
+    SpeechError until then gets its own status; a later one breaks the connection.
     """
 
     def __init__(
@@ -61,12 +67,10 @@ class TurnResponse(StreamingResponse):
         body: AsyncGenerator[bytes, None],
         media_type: str,
         headers: Mapping[str, str] | None = None,
-        on_error: Callable[[SpeechError], Response] = error_response,
     ) -> None:
         super().__init__(body, headers=headers, media_type=media_type)
         self._turn = turn
         self._body = body
-        self._on_error = on_error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self.listen_for_disconnect(receive))
@@ -76,7 +80,7 @@ class TurnResponse(StreamingResponse):
                 try:
                     first = await anext(self._body, b"")
                 except SpeechError as error:
-                    await self._on_error(error)(scope, receive, send)
+                    await error_response(error, scope)(scope, receive, send)
                 else:
                     await self._stream(first, send)
         finally:

@@ -20,6 +20,7 @@ class Voices(HTTPEndpoint):
 
     async def post(self, request: Request) -> Response:
         service: Service = request.app.state.service
+        request.auth.check_manages()
         service.check_running()
         try:
             async with request.form(max_files=1, max_fields=16) as form:
@@ -37,10 +38,11 @@ class Voices(HTTPEndpoint):
 
 
 async def delete(request: Request) -> Response:
+    request.auth.check_manages()
     try:
         await request.app.state.service.voices.delete(request.path_params["name"])
     except SpeechError as error:
-        response = error_response(error)
+        response = error_response(error, request.scope)
         if error.code == "unknown_voice":
             response.status_code = 404
         return response

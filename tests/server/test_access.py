@@ -9,12 +9,13 @@ from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 
 from streamtts.config import load_config
+from streamtts.server import voices
 from streamtts.server.access import Access
-from streamtts.server.app import ROUTE_MODULES
+from streamtts.server.app import PROTOCOLS
 from tests.server.wire import connect
 from tests.serving import serving
 
-ROUTES = [route for module in ROUTE_MODULES for route in module.routes]
+ROUTES = [route for module in (*PROTOCOLS, voices) for route in module.routes]
 SITE = "https://app.example"
 
 
@@ -43,7 +44,9 @@ async def test_every_route_but_the_probes_and_the_page_needs_a_key(locked):
         assert status(locked, path).status_code == 401
     for route in ROUTES:
         if isinstance(route, WebSocketRoute):
-            assert await handshake_status(locked, route.path) == 401
+            # ElevenLabs' sockets may get their key in their first message.
+            assert await handshake_status(locked, route.path) == (101 if "stream-input" in route.path else 401)
+            assert await handshake_status(locked, route.path + "?api_key=wrong") == 401
             assert await handshake_status(locked, route.path + "?api_key=first") == 101
         else:
             assert {
@@ -51,10 +54,11 @@ async def test_every_route_but_the_probes_and_the_page_needs_a_key(locked):
             } == {401}
 
 
-def test_a_key_may_come_in_either_header_or_the_query(locked):
+def test_a_key_may_come_in_any_protocols_header_or_the_query(locked):
     for key, expected in [("first", 200), ("second", 200), ("firs", 401), ("firstt", 401), ("FIRST", 401)]:
         assert status(locked, authorization=f"Bearer {key}").status_code == expected
         assert status(locked, x_api_key=key).status_code == expected
+        assert status(locked, xi_api_key=key).status_code == expected
         assert status(locked, f"/v1/models?api_key={key}").status_code == expected
         assert status(locked, f"/v1/models?access_token={key}").status_code == expected
 
@@ -63,6 +67,8 @@ def test_a_wrong_key_gets_401_in_the_usual_shape(locked):
     for response in (status(locked, x_api_key=b"\xff\xfe"), status(locked, "/v1/models?api_key=%ff&access_token=")):
         assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
         assert response.json()["error"]["code"] == "unauthorized"
+    assert status(locked, "/voices").json()["error_code"] == "unauthorized"
+    assert status(locked, "/v2/voices").json()["detail"]["status"] == "unauthorized"
 
 
 async def test_another_website_cannot_drive_a_local_server(nano):
@@ -74,11 +80,18 @@ async def test_another_website_cannot_drive_a_local_server(nano):
 
 
 def test_a_name_rebound_to_this_machine_is_refused(nano):
-    for host in ("evil.example", "localhost.evil.example:8000", "127.0.0.1.evil.example"):
+    for host in ("evil.example", "localhost.evil.example:8000", "127.0.0.1.evil.example", "docker.internal"):
         response = status(nano, host=host, origin=f"http://{host}")
         assert response.status_code == 403
         assert "allowed_hosts" in response.text
-    for host in ("localhost:8000", "LOCALHOST", "[::1]:8000", "192.0.2.7"):
+    for host in (
+        "localhost:8000",
+        "LOCALHOST",
+        "[::1]:8000",
+        "192.0.2.7",
+        "host.docker.internal:8000",
+        "host.containers.internal",
+    ):
         assert status(nano, host=host).status_code == 200
     assert status(nano, "/ready", host="balancer.example").status_code == 200
 
@@ -103,7 +116,7 @@ def test_listed_origins_and_hosts_are_let_in_with_cors(locked):
 )
 async def test_bound_wider_any_name_works_but_a_browser_needs_it_listed_or_a_key(keys, headers, expected):
     """With no socket, so that no test listens beyond loopback."""
-    access = Middleware(Access, load_config(None, {"host": "0.0.0.0", **keys}))
+    access = Middleware(Access, load_config(None, {"host": "0.0.0.0", **keys}), PROTOCOLS)
     app = Starlette(routes=[Route("/v1/models", lambda request: Response())], middleware=[access])
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
         assert (await client.get("http://tts/v1/models", headers=headers)).status_code == expected

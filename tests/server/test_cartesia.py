@@ -1,12 +1,13 @@
-"""Cartesia's websocket."""
+"""Cartesia's websocket, server-sent events and voices."""
 
 import base64
+import json
 
 import pytest
 
 from streamtts.server.protocols import cartesia
 from streamtts.session.service import Service
-from tests.server.vendors import RAW, cartesia_socket
+from tests.server.vendors import RAW, cartesia_socket, http
 from tests.server.wire import LONG_TEXT, PATIENT, SENTENCE, Gate, record_requests
 from tests.serving import eventually, serving
 
@@ -108,7 +109,7 @@ async def test_cartesias_tags_are_not_read_out_wherever_the_messages_cut_them(na
     assert not any(tag in request.text for request in requests for tag in ("emotion", "break", "spell"))
 
 
-@pytest.mark.parametrize(("text", "audio"), [("", b""), (" ", b""), ("👍", bytes(4800))], ids=repr)
+@pytest.mark.parametrize(("text", "audio"), [("", b""), (" ", b""), ("👍", bytes(4800))], ids=["", "blank", "emoji"])
 async def test_a_context_with_nothing_to_say_is_done_without_the_model(nano, socket, monkeypatch, text, audio):
     requests = record_requests(nano, monkeypatch)
     await socket.send("a", text)
@@ -145,6 +146,18 @@ async def test_text_after_the_end_or_a_bad_later_message_fails_the_context_and_i
     assert "continue" in (await socket.ending("b"))["message"]
 
 
+@pytest.mark.parametrize("mistake", [{"transcript": 5}, {"continue": "no"}, {"flush": 1}], ids=str)
+@pytest.mark.parametrize("before", [None, {}, {"max_buffer_delay_ms": -1}], ids=["new", "live", "failed"])
+async def test_a_mistyped_final_message_frees_the_id_for_the_very_next_message(socket, before, mistake):
+    if before is not None:
+        await socket.send("a", "One", more=True, **before)
+    await socket.send("a", **mistake)
+    await socket.send("a", "Hi.", add_timestamps=True)
+    await socket.until("a", "done")
+    assert socket.words("a") == ["Hi."]
+    assert len(socket.of("a", "error")) == 1 + bool(before)
+
+
 async def test_an_engine_failure_is_an_error_and_the_socket_carries_on(nano, socket, monkeypatch):
     await socket.send("a", LONG_TEXT)
     await socket.until("a", "chunk")
@@ -179,3 +192,32 @@ async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(monkeypatch
             await socket.sync()
     assert [options.paced for options in opened] == [False, True]
     assert not socket.of("a")
+
+
+async def test_server_sent_events_are_the_sockets_messages(nano, socket):
+    await socket.send("a", "Hello.", add_timestamps=True)
+    await socket.ending("a")
+    body = {"transcript": "Hello.", "output_format": RAW, "seed": 1, "context_id": "b", "add_timestamps": True}
+    with http(nano) as client:
+        blocks = client.post("/tts/sse", json=body).text.split("\n\n")
+    socket.received += [json.loads(block.removeprefix("data: ")) for block in blocks if block]
+    assert (socket.words("b"), len(socket.audio("b"))) == (["Hello."], len(socket.audio("a")))
+    assert socket.of("b")[-1] == socket.of("a")[-1] | {"context_id": "b"}
+
+
+@pytest.mark.parametrize(
+    ("query", "names", "has_more"),
+    [
+        ("", "default fast slow", False),
+        ("limit=2", "default fast", True),
+        ("limit=2&starting_after=fast", "slow", False),
+        ("starting_after=slow", "", False),
+        ("limit=1&ending_before=slow", "fast", True),
+        ("q=S&is_owner=false", "fast slow", False),
+        ("is_owner=true", "", False),
+    ],
+)
+def test_voices_come_in_pages(nano, query, names, has_more):
+    with http(nano) as client:
+        page = client.get(f"/voices?{query}").json()
+    assert ([voice["id"] for voice in page["data"]], page["has_more"]) == (names.split(), has_more)

@@ -1,4 +1,4 @@
-"""`POST /v1/audio/speech` and `POST /tts/bytes`."""
+"""OpenAI's route, and what every vendor's HTTP routes have in common."""
 
 import base64
 import io
@@ -13,18 +13,20 @@ import soxr
 
 from streamtts.contract.speech import Sampling
 from tests.recordings import play, similarity
-from tests.server.vendors import RAW, cartesia, http, openai, post, refusal, stream
+from tests.server.vendors import RAW, cartesia, elevenlabs, http, openai, post, refusal, stream
 from tests.server.wire import LONG_TEXT, PATIENT, Gate, is_voice, record_requests
 from tests.serving import serving, wait_until
 
 MP3 = {"container": "mp3", "sample_rate": 44100, "bit_rate": 128000}
-PROTOCOLS = pytest.mark.parametrize("protocol", [openai, cartesia])
+PROTOCOLS = pytest.mark.parametrize("protocol", [openai, cartesia, elevenlabs])
 BODIES = {
     "pcm": openai,
     "mp3": partial(openai, response_format="mp3"),
     "sse": partial(openai, stream_format="sse"),
     "cartesia": cartesia,
     "cartesia-wav": partial(cartesia, output_format=RAW | {"container": "wav"}),
+    "cartesia-sse": lambda *text, **fields: ("/tts/sse", cartesia(*text, **fields)[1]),
+    "elevenlabs-lines": partial(elevenlabs, route="/stream/with-timestamps", output_format="mp3_22050_32"),
 }
 EVERY_BODY = pytest.mark.parametrize("protocol", BODIES.values(), ids=BODIES)
 
@@ -105,16 +107,60 @@ def test_our_options_reach_the_model_and_unknown_or_null_fields_do_not_matter(na
     requests = record_requests(nano, monkeypatch)
     options = {"seed": 7, "temperature": 0.5, "top_k": 9, "top_p": 0.8}
     extras = {"language": None, "reference": None, "anything": [1], "voice": {"id": "slow"}}
-    post(nano, protocol(speed=2, generation_config={"speed": 2, "volume": 1}, **options, **extras)).raise_for_status()
+    speeds = {"speed": 2, "generation_config": {"speed": 2}, "voice_settings": {"speed": 2, "stability": 0.5}}
+    post(nano, protocol(**speeds, **options, **extras)).raise_for_status()
     assert (requests[0].sampling, requests[0].speed) == (Sampling(**options), 2)
     assert is_voice(requests[0].reference, nano.pipeline.voices["slow"])
 
 
 def test_instructions_are_the_description_only_for_a_model_that_takes_one(nano, designer, monkeypatch):
-    for server, description in [(nano, ""), (designer, "A calm voice.")]:
+    for server, given, description in [(nano, "Calm.", ""), (designer, "Calm.", "Calm."), (designer, "None", "")]:
         requests = record_requests(server, monkeypatch)
-        post(server, openai(instructions="A calm voice.")).raise_for_status()
+        post(server, openai(instructions=given)).raise_for_status()
         assert [request.description for request in requests] == [description]
+
+
+@pytest.mark.parametrize(
+    ("request_", "language"),
+    [
+        (openai(language="English"), "en"),
+        (openai(language="Auto"), None),
+        (openai(language=5), None),
+        (cartesia(language="en"), "en"),
+        (cartesia(language="en", locale="en-GB"), "en-GB"),
+        (elevenlabs(language_code="en"), "en"),
+        (elevenlabs(output_format="pcm_8000&language_code=en-US"), "en-US"),
+    ],
+)
+def test_each_vendors_field_for_the_language_reaches_the_model(nano, monkeypatch, request_, language):
+    requests = record_requests(nano, monkeypatch)
+    post(nano, request_).raise_for_status()
+    assert requests[0].language == language
+
+
+def test_each_vendors_fields_for_volume_and_speed_take_effect(nano):
+    def heard(request):
+        return np.frombuffer(post(nano, request).content, "<i2").astype(float)
+
+    plain = heard(openai())
+    for request in (openai(volume_multiplier=0.5), cartesia(generation_config={"volume": 0.5}), elevenlabs(volume=0.5)):
+        assert heard(request).std() == pytest.approx(plain.std() / 2, rel=0.02)
+    for request, speed in [(openai(speed=0.25), 0.25), (elevenlabs(voice_settings={"speed": 4}), 4)]:
+        assert len(heard(request)) == pytest.approx(len(plain) / speed, rel=0.05)
+
+
+@pytest.mark.parametrize("format", ["wav", "flac", "mp3", "opus"])
+def test_stream_false_gives_a_file_that_states_its_length(nano, plain, format):
+    response = post(nano, openai("Hello. Yes.", response_format=format, stream=False))
+    assert int(response.headers["content-length"]) == len(response.content)
+    with av.open(io.BytesIO(response.content)) as container:
+        assert container.duration / 1e6 == pytest.approx(len(plain) / 24000, abs=0.08)
+    assert len(play(response.content, 24000)) == pytest.approx(len(plain), abs=24)
+
+
+def test_a_failure_late_in_a_whole_file_is_a_500(nano, monkeypatch):
+    fail_segment(nano, monkeypatch, 1)
+    assert refusal(post(nano, openai("Hello. Goodbye.", stream=False)))[:2] == (500, "internal")
 
 
 def test_open_webui_finds_the_models_and_voices(nano):
@@ -128,8 +174,16 @@ def test_open_webui_finds_the_models_and_voices(nano):
     ("request_", "field"),
     [
         *[(openai(blank), "input") for blank in ("", " \n\u3000", None, 5)],
-        *[(cartesia(blank), "transcript") for blank in ("", "\t", None, '<break time="1s" />')],
+        *[(cartesia(blank), "transcript") for blank in ("", "\t", None)],
         (openai(speed=4.1), "speed"),
+        (openai(speed=0.24), "speed"),
+        (openai(volume=5), "volume"),
+        (openai(stream="no"), "stream"),
+        (openai(references=[{"vq_codes": [1]}]), "references"),
+        (openai(ref_audio="AAAA", references=[{"data": "AAAA"}]), "one clip"),
+        (openai(ref_audio="file:///voice.wav"), "opens no URL or path - at `$.ref_audio"),
+        (openai(references=[{"audio_path": "voice.wav"}]), "opens no URL or path"),
+        (cartesia(reference={"audio": "data:audio/wav,RIFF"}), "reference.audio"),
         (openai(speed=0), "speed"),
         (openai(response_format="ogg"), "response_format` must be one of mp3, opus"),
         (openai(stream_format="json"), "stream_format"),

@@ -1,4 +1,4 @@
-"""Seeded nonsense in OpenAI's and Cartesia's protocols: every request is answered, and the server is left clean."""
+"""Seeded nonsense in other vendors' protocols: every request is answered, and the server is left clean."""
 
 import json
 import logging
@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.recordings import mangle
-from tests.server.vendors import RAW, cartesia, cartesia_socket, http, openai, refusal
+from tests.server.vendors import RAW, cartesia, cartesia_socket, elevenlabs, elevenlabs_socket, http, openai, refusal
 
 ODD_VALUES = [
     *[None, True, False, 0, -1, 1, 0.5, 2, 8000, 47999, 2**63, 10**30, 1e-320, 1e308, float("nan"), float("inf")],
@@ -17,7 +17,8 @@ ODD_VALUES = [
 FIELDS = [
     *["voice", "seed", "temperature", "top_k", "top_p", "reference", "speed", "instructions", "response_format"],
     *["stream_format", "output_format", "generation_config", "max_buffer_delay_ms", "add_timestamps", "input"],
-    *["transcript", "continue", "flush", "cancel"],
+    *["transcript", "continue", "flush", "cancel", "text", "voice_settings", "close_context", "language", "volume"],
+    *["stream", "ref_audio", "references", "pronunciations", "language_code"],
 ]
 # Mostly nothing to say, which keeps the run short.
 TEXTS = ["Hi. ", "<break />", "<", *["好", "...", "👍 ", "**", " "] * 12]
@@ -39,7 +40,7 @@ def no_logged_errors(caplog):
     assert not [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
 
 
-@pytest.mark.parametrize("protocol", [openai, cartesia])
+@pytest.mark.parametrize("protocol", [openai, cartesia, elevenlabs])
 def test_every_http_request_gets_audio_or_a_400(nano, protocol):
     rng, statuses = random.Random(0), set()
     with http(nano) as client:
@@ -67,3 +68,18 @@ async def test_a_socket_survives_any_messages_and_then_speaks(nano, seed):
         await socket.send("a", "Hello.")
         assert (await socket.ending("a"))["type"] == "done"
     assert {message["status_code"] for message in socket.received} == {200, 206, 400}
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_an_elevenlabs_socket_survives_any_messages_and_ends_every_context(nano, seed):
+    rng = random.Random(seed)
+    async with elevenlabs_socket(nano, output_format="mp3_22050_32") as socket:
+        for _ in range(300):
+            marks = {"flush": rng.random() < 0.3, "close_context": rng.random() < 0.3}
+            _, data = odd_request(rng, elevenlabs, context_id=rng.choice([*"abcdef" * 9, *ODD_VALUES[:20]]), **marks)
+            await socket.websocket.send(data.decode(errors="replace"))
+        await socket.send(context_id="last", text="Hello.", flush=True, close_socket=True)
+        assert await socket.close_code() == 1000
+    assert socket.characters("last") == "Hello. "
+    assert {message.get("error") for message in socket.received} >= {None, "invalid_request"}
+    assert not any(message.get("error") == "internal" for message in socket.received)

@@ -10,7 +10,7 @@ import pytest
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import hum, mangle, record
 from tests.server.vendors import cartesia, http, openai, post, refusal
-from tests.server.wire import PATIENT, record_requests
+from tests.server.wire import PATIENT, connect, record_requests
 from tests.serving import server_process, serving, wait_until
 
 ROUTE = "/v1/audio/voices"
@@ -70,6 +70,27 @@ def test_a_voice_is_stored_spoken_in_replaced_at_once_and_deleted(cloner, client
     assert refusal(post(cloner, openai(voice="desk")))[:2] == (400, "unknown_voice")
 
 
+async def test_every_field_for_a_clip_takes_a_data_url_and_clones_it(cloner, monkeypatch):
+    requests = record_requests(cloner, monkeypatch)
+    plain = base64.b64encode(HIGH).decode()
+    url = f"data:audio/wav;codecs=1;base64,{plain}"
+    async with connect(cloner) as wire:
+        for audio in (plain, url):
+            await wire.speak("Hi.", reference={"audio": audio, "text": "Mine."})
+        refused = await wire.speak("Hi.", reference={"audio": f"{cloner.url}/clip.wav"})
+        assert "opens no URL" in refused.ending["message"]
+    for request in (
+        openai(ref_audio=url, ref_text="Mine."),
+        openai(references=[{"audio_path": url, "text": "Mine."}]),
+        openai(references=[{"data": plain, "media_type": "audio/wav"}], ref_text="Mine."),
+        cartesia(reference={"audio": url, "text": "Mine."}),
+    ):
+        post(cloner, request).raise_for_status()
+    assert [request.reference.text for request in requests] == ["Mine."] * 6
+    for request in requests:
+        np.testing.assert_array_equal(request.reference.frames, requests[0].reference.frames)
+
+
 @pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg", "webm"])
 def test_any_listed_format_is_taken_and_a_cut_word_is_warned_of(client, kind):
     response = upload(client, audio=record(hum(rate=48000, pause_s=0), kind, 48000, "stereo")).raise_for_status()
@@ -112,6 +133,8 @@ def test_a_misnamed_transcript_is_refused_and_not_dropped(client):
 
 
 def test_cloning_on_nano_is_unsupported(nano):
+    for fields in ({"ref_audio": base64.b64encode(LOW).decode()}, {"speaker_embedding": [0.5]}):
+        assert refusal(post(nano, openai(**fields)))[:2] == (400, "unsupported")
     with http(nano) as client:
         assert refusal(upload(client)) == (400, "unsupported", "the model 'nano' cannot clone voices")
 

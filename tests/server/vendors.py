@@ -1,8 +1,9 @@
-"""Requests in OpenAI's and Cartesia's protocols, and a bare client for Cartesia's socket."""
+"""Requests in other vendors' protocols, and bare clients for their sockets."""
 
 import base64
 import contextlib
 import json
+from urllib.parse import urlencode
 
 import httpx
 import websockets
@@ -11,6 +12,7 @@ from tests.serving import PATIENCE_S
 
 RAW = {"container": "raw", "encoding": "pcm_s16le", "sample_rate": 24000}
 VOICE = {"mode": "id", "id": "f786b574-daa5-4673-aa0c-cbe3e8534c02"}
+SOCKET = {"ping_interval": None, "open_timeout": PATIENCE_S, "close_timeout": 0.1, "proxy": None}
 
 
 def http(server):
@@ -26,6 +28,12 @@ def openai(text="Hello.", **fields):
 def cartesia(text="Hello.", **fields):
     body = {"model_id": "sonic-3", "transcript": text, "voice": VOICE, "output_format": RAW, "seed": 1}
     return "/tts/bytes", body | fields
+
+
+def elevenlabs(text="Hello.", voice="hpp4J3VqNfWAUOO0d1Us", route="/stream", output_format="pcm_24000", **fields):
+    body = {"model_id": "eleven_flash_v2_5", "text": text, "seed": 1}
+    voice = voice["id"] if isinstance(voice, dict) else voice
+    return f"/v1/text-to-speech/{voice}{route}?output_format={output_format}", body | fields
 
 
 def post(server, request):
@@ -85,8 +93,44 @@ class CartesiaSocket:
         return [word for times in self.of(context_id, "timestamps") for word in times["word_timestamps"]["words"]]
 
 
+class ElevenLabsSocket:
+    def __init__(self, websocket):
+        self.websocket = websocket
+        self.received = []
+
+    async def send(self, **fields):
+        await self.websocket.send(json.dumps(fields))
+
+    async def until(self, context_id, field):
+        """Returns the context's next message in which this field is set."""
+        while True:
+            self.received.append(message := json.loads(await self.websocket.recv()))
+            if message["contextId"] == context_id and message.get(field):
+                return message
+
+    async def close_code(self):
+        with contextlib.suppress(websockets.ConnectionClosed):
+            await self.until(None, "no such field")
+        return self.websocket.close_code
+
+    def of(self, context_id, field=None):
+        return [m for m in self.received if m["contextId"] == context_id and (not field or m.get(field))]
+
+    def audio(self, context_id):
+        return b"".join(base64.b64decode(message["audio"]) for message in self.of(context_id, "audio"))
+
+    def characters(self, context_id):
+        return "".join("".join(message["alignment"]["chars"]) for message in self.of(context_id, "alignment"))
+
+
 @contextlib.asynccontextmanager
 async def cartesia_socket(server, **options):
-    options = {"ping_interval": None, "open_timeout": PATIENCE_S, "close_timeout": 0.1, "proxy": None} | options
-    async with websockets.connect(f"{server.ws_url}/tts/websocket", **options) as websocket:
+    async with websockets.connect(f"{server.ws_url}/tts/websocket", **SOCKET | options) as websocket:
         yield CartesiaSocket(websocket)
+
+
+@contextlib.asynccontextmanager
+async def elevenlabs_socket(server, route="multi-stream-input", voice="default", **query):
+    query = urlencode({"output_format": "pcm_16000", "seed": 1} | query)
+    async with websockets.connect(f"{server.ws_url}/v1/text-to-speech/{voice}/{route}?{query}", **SOCKET) as websocket:
+        yield ElevenLabsSocket(websocket)

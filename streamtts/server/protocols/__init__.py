@@ -1,1 +1,1 @@
-"""One file for each protocol, and what they share."""
+"""A module for each protocol (`native`, `cartesia`, `elevenlabs`, `openai`), and what they share."""

@@ -1,36 +1,40 @@
-"""Cartesia's `/tts/websocket` and `/tts/bytes`. A context is a turn."""
+"""Cartesia's protocol: its socket, its two HTTP routes for speech, its voices and its access tokens."""
 
 import asyncio
-import re
 import uuid
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
-from streamtts.audio.containers import MEDIA_TYPES, MP3_RATES, Format, contain
+from streamtts.audio.containers import MP3_RATES, Format
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.connection import Connection, Frame
-from streamtts.server.protocols.vendors import VendorRequest, audio_of, one_of, parse, silence, speak
-from streamtts.server.responses import STATUS, TurnResponse
+from streamtts.server.keys import issue_token
+from streamtts.server.protocols.bodies import event_stream, events_of, speak, streamed_file
+from streamtts.server.protocols.connection import Connection, Frame, to_json
+from streamtts.server.protocols.contexts import Context, ContextId, Contexts
+from streamtts.server.protocols.protocol import Protocol
+from streamtts.server.protocols.reading import one_of, parse, parse_query, salvage
+from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag, named_voice, plain_words
+from streamtts.server.responses import status_of
 from streamtts.session.playout import Event
-from streamtts.session.service import Service
-from streamtts_client.messages import Done, Error, Flushed, SampleRate, Speed, Word, Words
+from streamtts.voices.library import VoiceLibrary
+from streamtts_client.messages import Done, Encoding, Flushed, SampleRate, Speed, Volume, Word, Words
 
-ENCODINGS = {"pcm_s16le": "pcm_s16le", "pcm_f32le": "pcm_f32le", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
+ENCODINGS: dict[str, Encoding] = {
+    "pcm_s16le": "pcm_s16le",
+    "pcm_f32le": "pcm_f32le",
+    "pcm_mulaw": "mulaw",
+    "pcm_alaw": "alaw",
+}
 CONTAINERS: dict[str, Format] = {"raw": "pcm", "wav": "wav", "mp3": "mp3"}
 HEARTBEAT_S = 3.0
-REMEMBERED_FAILURES = 1024
-
-_TAG_BODY = r"(?:spell|break|emotion|speed|volume)\b[^<>]{0,100}"
-_TAG = re.compile(rf"</?{_TAG_BODY}>")
-_OPEN_TAG = re.compile(rf"</?(?:[a-z]{{0,6}}|{_TAG_BODY})\Z")
-_SENTENCE_END = re.compile(r"\S \S+[.!?][\"'”’)]*\Z")
-_TAIL_CHARS = 128
+TOKEN_S = 300
 
 
 class _OutputFormat(msgspec.Struct):
@@ -42,34 +46,48 @@ class _OutputFormat(msgspec.Struct):
 
 class _GenerationConfig(msgspec.Struct):
     speed: Speed | None = None
+    volume: Volume | None = None
 
 
 class _Generation(VendorRequest, kw_only=True):
     transcript: str | None = None
     output_format: _OutputFormat
     generation_config: _GenerationConfig | None = None
+    locale: Any = None
     add_timestamps: bool | None = None
     max_buffer_delay_ms: Annotated[int, msgspec.Meta(ge=0, le=5000)] | None = None
 
-    def options(self, *, paced: bool = False) -> TurnOptions:
-        output = self.output_format
-        encoding = ENCODINGS[one_of("output_format.encoding", output.encoding or "pcm_s16le", ENCODINGS)]
-        speed = self.generation_config and self.generation_config.speed
+    def output(self, *containers: str) -> Output:
+        asked = self.output_format
+        format = CONTAINERS[one_of("output_format.container", asked.container or "raw", containers)]
+        encoding = ENCODINGS[one_of("output_format.encoding", asked.encoding or "pcm_s16le", ENCODINGS)]
+        if format != "mp3":
+            return Output(format, asked.sample_rate, encoding)
+        sample_rate = one_of("output_format.sample_rate", asked.sample_rate, MP3_RATES)
+        return Output(format, sample_rate, bit_rate=asked.bit_rate or 128_000)
+
+    def options(self, output: Output, *, paced: bool = False) -> TurnOptions:
+        config = self.generation_config or _GenerationConfig()
         return self.turn_options(
-            sample_rate=output.sample_rate,
-            encoding=encoding,
-            speed=speed or 1.0,
+            output,
+            speed=config.speed,
+            volume=config.volume,
+            language=language_tag(self.locale),
             paced=paced,
             word_times=bool(self.add_timestamps),
             text_wait_s=None if self.max_buffer_delay_ms is None else self.max_buffer_delay_ms / 1000,
         )
 
 
+class _EventsRequest(_Generation, kw_only=True):
+    context_id: ContextId = None
+
+
 class _Envelope(msgspec.Struct):
     """What can still be read of a message that is not valid as a whole."""
 
-    context_id: Annotated[str, msgspec.Meta(max_length=256)] | None = None
-    more: object = msgspec.field(default=None, name="continue")
+    context_id: ContextId = None
+    more: Any = msgspec.field(default=None, name="continue")
 
 
 class _Input(_Envelope):
@@ -81,63 +99,24 @@ class _Input(_Envelope):
     cancel: bool | None = None
 
 
-def _without_tags(service: Service, text: str) -> str:
-    if len(text) > service.config.limits.text_chars:
-        return text  # for the turn to refuse
-    return _TAG.sub(lambda tag: "" if "spell" in tag[0] else " ", text)
+class _Replies:
+    """One context's messages, the same on the socket and as server-sent events."""
 
-
-async def tts_bytes(request: Request) -> Response:
-    service: Service = request.app.state.service
-    body = parse(await request.body(), _Generation)
-    output, options = body.output_format, body.options()
-    format = CONTAINERS[one_of("output_format.container", output.container or "raw", CONTAINERS)]
-    if format == "mp3":
-        one_of("output_format.sample_rate", output.sample_rate, MP3_RATES)
-        options = msgspec.structs.replace(options, encoding="pcm_s16le")
-    turn = speak(service, options, "cartesia", "transcript", _without_tags(service, body.transcript or ""))
-    file = contain(audio_of(turn), format, output.sample_rate, options.encoding, output.bit_rate or 128_000)
-    return TurnResponse(turn, file, MEDIA_TYPES[format])
-
-
-def _message(kind: str, context_id: str | None, status_code: int = 206, **fields: object) -> str:
-    # An error is not `done`, or LiveKit would take it for a normal end.
-    head = {"type": kind, "context_id": context_id, "status_code": status_code, "done": kind == "done"}
-    return msgspec.json.encode(head | fields).decode()
-
-
-def _error(context_id: str | None, code: str, message: str) -> str:
-    title = code.replace("_", " ").capitalize()
-    return _message("error", context_id, STATUS.get(code, 400), error_code=code, title=title, message=message)
-
-
-class _Context:
-    def __init__(self, socket: "_Socket", context_id: str, settings: _Generation) -> None:
-        one_of("output_format.container", settings.output_format.container or "raw", ["raw"])
-        self._socket = socket
+    def __init__(self, context_id: ContextId) -> None:
         self._id = context_id
-        self._unbuffered = settings.max_buffer_delay_ms == 0
-        self._open_tag = ""
-        self._ended_sentence = False
-        self._input_open = True
-        self._owes_audio = False
-        self._spoke = False
         self._flush_id = 1
-        # Keyed by itself, since a cancelled context's id may come again before its turn has left the connection.
-        self.turn = socket.connection.open(self, settings.options(paced=socket.paced), self._render)
 
-    def feed(self, message: _Input) -> None:
-        transcript = message.transcript or ""
-        has_text = bool(transcript) and not transcript.isspace()
-        if has_text and not self._input_open:
-            self.turn.fail("invalid_request", "text came after `continue: false`: use a new `context_id`")
-        self._owes_audio |= has_text
-        self.turn.push(self._text(transcript, may_grow=bool(message.more and not message.flush)))
-        if message.flush:
-            self.turn.flush()
-        if not message.more:
-            self._input_open = False
-            self.turn.end()
+    def to(self, event: Event) -> Iterator[str]:
+        match event:
+            case bytes():
+                yield self._message("chunk", data=event, step_time=0.0, flush_id=self._flush_id)
+            case Words() if words := plain_words(event):
+                yield self.timestamps(words)
+            case Flushed():
+                yield self._message("flush_done", flush_done=True, flush_id=self._flush_id)
+                self._flush_id += 1
+            case Done():
+                yield self._message("done", status_code=200, done=True, reason=event.reason)
 
     def timestamps(self, words: list[Word]) -> str:
         times = {
@@ -145,100 +124,64 @@ class _Context:
             "start": [word.start for word in words],
             "end": [word.end for word in words],
         }
-        return _message("timestamps", self._id, word_timestamps=times, flush_id=self._flush_id)
+        return self._message("timestamps", word_timestamps=times, flush_id=self._flush_id)
 
-    def _text(self, transcript: str, *, may_grow: bool) -> str:
-        text = self._open_tag + transcript
-        open_tag = _OPEN_TAG.search(text[-_TAIL_CHARS:]) if may_grow else None
-        self._open_tag = open_tag[0] if open_tag else ""
-        text = _without_tags(self._socket.connection.service, text.removesuffix(self._open_tag))
-        # Pipecat sends whole sentences with no space between them.
-        if self._unbuffered:
-            return text and text + " "
-        gap = " " if self._ended_sentence and text[:1].isupper() else ""
-        self._ended_sentence = bool(_SENTENCE_END.search(text[-_TAIL_CHARS:]))
-        return gap + text
+    def error(self, error: SpeechError) -> str:
+        # It is not `done`, or LiveKit would take it for a normal end.
+        return self._message("error", status_code=status_of(error), **_error_fields(error))
 
-    def _chunk(self, audio: bytes) -> str:
-        return _message("chunk", self._id, data=audio, step_time=0.0, flush_id=self._flush_id)
+    def _message(self, kind: str, **fields: object) -> str:
+        return to_json({"type": kind, "context_id": self._id, "status_code": 206, "done": False, **fields})
 
-    def _render(self, event: Event) -> Frame | None:
-        match event:
-            case bytes():
-                self._spoke = True
-                return self._chunk(event)
-            case Words():
-                return self.timestamps(event.words)
-            case Flushed():
-                self._flush_id += 1
-                return _message("flush_done", self._id, flush_done=True, flush_id=self._flush_id - 1)
-            # A cancelled context gets no ending: Cartesia's SDK would hand it to the next one, which would stop there.
-            case Done() | Error() if self._socket.contexts.get(self._id) is not self:
-                return None
-            case Done():
-                del self._socket.contexts[self._id]
-                if self._owes_audio and not self._spoke:
-                    self._socket.connection.send(self._chunk(silence(self.turn.started)))
-                self._socket.connection.send(_message("done", self._id, 200, reason=event.reason))
-            case Error():
-                del self._socket.contexts[self._id]
-                self._socket.report(self._id, event.code, event.message, more=self._input_open)
-        return None
+
+def _error_fields(error: SpeechError) -> dict[str, object]:
+    return {"error_code": error.code, "title": error.code.replace("_", " ").capitalize(), "message": error.message}
 
 
 class _Socket:
     def __init__(self, websocket: WebSocket) -> None:
-        self.connection = Connection(websocket, "cartesia")
-        self.contexts: dict[str, _Context] = {}
+        self.connection = Connection(websocket)
+        self._contexts: Contexts[_Replies] = Contexts(self.connection, self._report)
         # LiveKit stops listening without a cancel, so only pacing bounds the work wasted on an interrupted turn.
-        self.paced = "livekit" in websocket.headers.get("user-agent", "").lower()
-        # Contexts that failed with text still to come, oldest first. That text must not open them again, mid-reply.
-        self._failed: dict[str | None, None] = {}
+        self._paced = "livekit" in websocket.headers.get("user-agent", "").lower()
 
     def handle(self, frame: Frame) -> None:
         try:
             message = parse(frame, _Input)
         except SpeechError as error:
-            return self._refuse(frame, error)
+            envelope = salvage(frame, _Envelope) or _Envelope()
+            return self._contexts.fail(envelope.context_id, error, more=envelope.more is True)
         context_id = uuid.uuid4().hex if message.context_id is None else message.context_id
-        if context_id in self._failed:
-            if message.cancel or not message.more:
-                del self._failed[context_id]
-        elif message.cancel:
-            if context := self.contexts.pop(context_id, None):
-                context.turn.cancel()
-        else:
-            try:
-                if context_id not in self.contexts:
-                    self.contexts[context_id] = _Context(self, context_id, parse(frame, _Generation))
-            except SpeechError as error:
-                return self.report(context_id, error.code, error.message, more=bool(message.more))
-            self.contexts[context_id].feed(message)
-
-    def report(self, context_id: str | None, code: str, message: str, *, more: bool) -> None:
-        self.connection.send(_error(context_id, code, message))
-        if more:
-            self._failed[context_id] = None
-            if len(self._failed) > REMEMBERED_FAILURES:
-                del self._failed[next(iter(self._failed))]
+        more = bool(message.more and not message.cancel)
+        if self._contexts.drops(context_id, more=more):
+            return
+        if message.cancel:
+            # It gets no ending: Cartesia's SDK would hand that to the next context, which would stop there.
+            return self._contexts.cancel(context_id)
+        try:
+            context = self._contexts.live.get(context_id) or self._open(context_id, parse(frame, _Generation))
+            context.push(message.transcript or "")
+        except SpeechError as error:
+            return self._contexts.fail(context_id, error, more=more)
+        if message.flush:
+            context.turn.flush()
+        if not more:
+            context.end()
 
     async def beat(self) -> None:
         """LiveKit gives up after 10 s without a message, and a paced turn can rest for longer."""
-        while self.paced:
+        while self._paced:
             await asyncio.sleep(HEARTBEAT_S)
-            for context in self.contexts.values():
+            for context in self._contexts.live.values():
                 if not context.turn.has_events:
-                    self.connection.send(context.timestamps([]))
+                    self.connection.send(context.replies.timestamps([]))
 
-    def _refuse(self, frame: Frame, error: SpeechError) -> None:
-        try:
-            envelope = parse(frame, _Envelope)
-        except SpeechError:
-            envelope = _Envelope()
-        if envelope.context_id in self.contexts:
-            self.contexts[envelope.context_id].turn.fail(error.code, error.message)
-        else:
-            self.report(envelope.context_id, error.code, error.message, more=envelope.more is True)
+    def _report(self, context_id: ContextId, error: SpeechError) -> None:
+        self.connection.send(_Replies(context_id).error(error))
+
+    def _open(self, context_id: str, settings: _Generation) -> Context[_Replies]:
+        options = settings.options(settings.output("raw"), paced=self._paced)
+        return self._contexts.open(context_id, options, _Replies(context_id))
 
 
 async def tts_websocket(websocket: WebSocket) -> None:
@@ -250,7 +193,74 @@ async def tts_websocket(websocket: WebSocket) -> None:
         heartbeat.cancel()
 
 
-routes: list[BaseRoute] = [
-    WebSocketRoute("/tts/websocket", tts_websocket),
-    Route("/tts/bytes", tts_bytes, methods=["POST"]),
-]
+async def tts_bytes(request: Request) -> Response:
+    body = parse(await request.body(), _Generation)
+    output = body.output(*CONTAINERS)
+    return streamed_file(speak(request, body.options(output), "transcript", body.transcript or ""), output)
+
+
+async def tts_sse(request: Request) -> Response:
+    body = parse(await request.body(), _EventsRequest)
+    turn = speak(request, body.options(body.output("raw")), "transcript", body.transcript or "")
+    replies = _Replies(body.context_id)
+    messages = (message async for event in events_of(turn) for message in replies.to(event))
+    return event_stream(turn, messages, replies.error)
+
+
+class _VoicesQuery(msgspec.Struct):
+    q: str = ""
+    is_owner: bool | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    starting_after: str = ""
+    ending_before: str = ""
+
+
+async def list_voices(request: Request) -> Response:
+    """In the order of their names, so that a page may start after a voice that has since been deleted."""
+    library: VoiceLibrary = request.app.state.service.voices
+    query = parse_query(request, _VoicesQuery)
+    names = sorted(name for name in await library.names() if query.q.lower() in name.lower())
+    names = [name for name in names if name > query.starting_after and query.is_owner is not library.is_built_in(name)]
+    if query.ending_before:
+        names = [name for name in names if name < query.ending_before]
+    page = names[-query.limit :] if query.ending_before and query.limit else names[: query.limit]
+    return JSONResponse({"data": [_voice(library, name) for name in page], "has_more": len(page) < len(names)})
+
+
+async def get_voice(request: Request) -> Response:
+    return JSONResponse(_voice(request.app.state.service.voices, await named_voice(request)))
+
+
+def _voice(library: VoiceLibrary, name: str) -> dict[str, object]:
+    # The SDKs' type requires these, and a voice here has none of them.
+    unknown = {"description": "", "tagline": "", "language": "en", "locales": [], "created_at": "1970-01-01T00:00:00Z"}
+    shared = {"access": "public", "visibility": "all", "is_owner": not library.is_built_in(name)}
+    return {"id": name, "name": name, **shared, **unknown}
+
+
+class _TokenRequest(msgspec.Struct):
+    expires_in: Annotated[int, msgspec.Meta(ge=0, le=3600)] | None = None
+    grants: dict[str, bool | None] | None = None
+
+
+async def access_token(request: Request) -> Response:
+    body = parse(await request.body() or b"{}", _TokenRequest)
+    if body.grants and not body.grants.get("tts"):
+        raise SpeechError("invalid_request", "`grants` must have `tts`, since a token here is for speaking")
+    token = issue_token(request.auth.key, TOKEN_S if body.expires_in is None else body.expires_in)
+    return JSONResponse({"token": token}, headers={"Cache-Control": "no-store"})
+
+
+PROTOCOL = Protocol(
+    "cartesia",
+    [
+        WebSocketRoute("/tts/websocket", tts_websocket),
+        Route("/tts/bytes", tts_bytes, methods=["POST"]),
+        Route("/tts/sse", tts_sse, methods=["POST"]),
+        Route("/voices", list_voices),
+        Route("/voices/{voice_id}", get_voice),
+        Route("/access-token", access_token, methods=["POST"]),
+    ],
+    key_header="x-api-key",
+    error_fields=_error_fields,
+)

@@ -6,11 +6,14 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from time import monotonic
 
+import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from streamtts.contract.messages import Report
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
+from streamtts.server.keys import Caller
+from streamtts.server.protocols.protocol import SCOPE_KEY
 from streamtts.server.responses import refuse
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
@@ -27,15 +30,21 @@ MESSAGES_PER_YIELD = 64
 CLOSE_TIMEOUT_S = 1.0
 
 
+def to_json(message: object) -> str:
+    return msgspec.json.encode(message).decode()
+
+
 class Connection:
     """A protocol calls `run` with its message handler, which in turn calls `open`, `send` and the turns' methods."""
 
-    def __init__(self, websocket: WebSocket, protocol: str) -> None:
+    def __init__(self, websocket: WebSocket) -> None:
         self.service: Service = websocket.app.state.service
         # By the client's own ids. A turn stays here until its ending is sent.
         self.turns: dict[Hashable, Turn] = {}
+        # The code and reason given to `close`.
+        self.closing: tuple[int, str] | None = None
         self._websocket = websocket
-        self._protocol = protocol
+        self._protocol: str = websocket.scope[SCOPE_KEY].name
         self._limits = self.service.config.limits
         self._replies: deque[Frame] = deque()
         self._due: deque[tuple[Hashable, Turn, Render]] = deque()
@@ -43,8 +52,13 @@ class Connection:
         self._replies_sent = asyncio.Event()
         self._active_at_s = monotonic()
 
+    @property
+    def caller(self) -> Caller | None:
+        """None while the socket has yet to send its key."""
+        return self._websocket.auth
+
     def send(self, frame: Frame) -> None:
-        """Queues a frame that belongs to no open turn. It goes ahead of the turns' frames."""
+        """Queues a frame ahead of the turns' next events."""
         self._replies.append(frame)
         self._work.set()
 
@@ -54,6 +68,7 @@ class Connection:
             self.report_refusal("too_many_turns")
             message = f"a socket carries at most {len(self.turns)} turns at once (limits.turns_per_socket)"
             raise SpeechError("too_many_turns", message)
+        options = msgspec.structs.replace(options, key_name=self._websocket.auth.key.name)
         turn = self.turns[key] = self.service.open(options, self._protocol)
 
         def schedule() -> None:
@@ -65,7 +80,12 @@ class Connection:
 
     def report_refusal(self, code: str) -> None:
         """Logs and counts a turn that was refused before it reached the service."""
-        self.service.link.send(Report(protocol=self._protocol, outcome=code))
+        self.service.link.send(Report(protocol=self._protocol, outcome=code, key_name=self._websocket.auth.key.name))
+
+    def close(self, code: int = 1000, reason: str = "") -> None:
+        """Closes the socket once its turns have ended and everything is sent."""
+        self.closing = code, reason
+        self._work.set()
 
     def wake(self) -> None:
         """Has the writer look again at whether the server is closing."""
@@ -140,6 +160,8 @@ class Connection:
                 frame = self._next_frame()
             elif self.service.closing.is_set() and not self.turns:
                 return (1011, "the server failed") if self.service.failure else (1001, "the server is shutting down")
+            elif self.closing and not self.turns:
+                return self.closing
             else:
                 self._work.clear()
                 await self._work.wait()

@@ -1,17 +1,20 @@
 """The `/v1/tts` websocket."""
 
+from typing import Any
+
 import msgspec
-from starlette.routing import BaseRoute, WebSocketRoute
+from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket
 
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.connection import Connection, Frame
-from streamtts.server.protocols.mending import mend
+from streamtts.server.protocols.connection import Connection, Frame, to_json
+from streamtts.server.protocols.protocol import Protocol
+from streamtts.server.protocols.reading import Clip, parse, salvage
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts_client import messages
-from streamtts_client.messages import AUDIO_HEADER, Cancel, End, Error, Flush, Ready, Rejected, Start, Text
+from streamtts_client.messages import AUDIO_HEADER, Cancel, End, Error, Flush, Ready, Reference, Rejected, Start, Text
 
 
 class _Envelope(msgspec.Struct):
@@ -21,18 +24,23 @@ class _Envelope(msgspec.Struct):
     type: str = ""
 
 
-_decode = msgspec.json.Decoder(messages.ClientMessage).decode
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_encode = msgspec.json.Encoder().encode
+class _Reference(msgspec.Struct, forbid_unknown_fields=True):
+    audio: Clip
+    text: str = ""
 
 
-def _json(message: messages.ServerMessage) -> str:
-    return _encode(message).decode()
+class _Start(Start, tag="start"):
+    """The SDK's message, but for a clip that may be a data URL."""
+
+    reference: _Reference | None = None  # type: ignore[assignment]
+
+
+_Message: Any = _Start | Text | Flush | End | Cancel
 
 
 async def tts(websocket: WebSocket) -> None:
-    connection = Connection(websocket, "native")
-    connection.send(_json(await _ready(connection.service)))
+    connection = Connection(websocket)
+    connection.send(to_json(await _ready(connection.service)))
     await connection.run(lambda frame: _handle(connection, frame))
 
 
@@ -44,19 +52,16 @@ async def _ready(service: Service) -> Ready:
     return Ready(info.name, info.sample_rate, voices, sorted(info.features), limits, info.word_times)
 
 
-def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> None:
+def _handle(connection: Connection, frame: Frame) -> None:
     if isinstance(frame, bytes):
-        connection.send(_json(Rejected("invalid_request", "messages must be JSON in text frames")))
+        connection.send(to_json(Rejected("invalid_request", "messages must be JSON in text frames")))
         return
     try:
-        message = _decode(frame)
-    except (msgspec.DecodeError, RecursionError) as error:
-        if not mended and not isinstance(error, msgspec.ValidationError) and (valid := mend(frame)):
-            _handle(connection, valid, mended=True)
-        else:
-            connection.send(_json(_refusal(connection, frame, _cause(error))))
+        message = parse(frame, _Message)
+    except SpeechError as error:
+        connection.send(to_json(_refusal(connection, frame, _cause(error))))
         return
-    if isinstance(message, Start):
+    if isinstance(message, _Start):
         _start(connection, message)
     elif turn := connection.turns.get(message.id):
         match message:
@@ -70,17 +75,16 @@ def _handle(connection: Connection, frame: Frame, *, mended: bool = False) -> No
                 turn.cancel()
 
 
-def _cause(error: Exception) -> str:
-    if str(error).endswith("`$.encoding`"):
+def _cause(error: SpeechError) -> str:
+    if error.message.endswith("`$.encoding`"):
         return f"`encoding` must be one of {', '.join(messages.SAMPLE_BYTES)}"
-    return str(error)[:200]
+    return error.message
 
 
 def _refusal(connection: Connection, frame: str, cause: str) -> Error | Rejected:
     """A `start` with a free id is a turn even if its options are wrong, and so is owed an ending."""
-    try:
-        envelope = _decode_envelope(frame)
-    except (msgspec.DecodeError, RecursionError):
+    envelope = salvage(frame, _Envelope)
+    if envelope is None:
         return Rejected("invalid_request", cause)
     if envelope.type == "start" and envelope.id not in connection.turns:
         connection.report_refusal("invalid_request")
@@ -88,23 +92,25 @@ def _refusal(connection: Connection, frame: str, cause: str) -> Error | Rejected
     return Rejected("invalid_request", cause, envelope.id)
 
 
-def _start(connection: Connection, start: Start) -> None:
+def _start(connection: Connection, start: _Start) -> None:
     if start.id in connection.turns:
-        connection.send(_json(Rejected("duplicate_id", "a turn with this id is still open", start.id)))
+        connection.send(to_json(Rejected("duplicate_id", "a turn with this id is still open", start.id)))
         return
     if start.reference and start.voice != "default":
         connection.report_refusal("invalid_request")
-        connection.send(_json(Error(start.id, "invalid_request", "give `voice` or `reference`, not both")))
+        connection.send(to_json(Error(start.id, "invalid_request", "give `voice` or `reference`, not both")))
         return
+    reference = start.reference and Reference(start.reference.audio.data, start.reference.text)
+    options = TurnOptions(**msgspec.structs.asdict(start) | {"reference": reference})
     header = AUDIO_HEADER.pack(start.id)
 
     def render(event: Event) -> Frame:
-        return header + event if isinstance(event, bytes) else _json(event)
+        return header + event if isinstance(event, bytes) else to_json(event)
 
     try:
-        connection.open(start.id, TurnOptions(**msgspec.structs.asdict(start)), render)
+        connection.open(start.id, options, render)
     except SpeechError as error:
-        connection.send(_json(Error(start.id, error.code, error.message)))
+        connection.send(to_json(Error(start.id, error.code, error.message)))
 
 
-routes: list[BaseRoute] = [WebSocketRoute("/v1/tts", tts)]
+PROTOCOL = Protocol("native", [WebSocketRoute("/v1/tts", tts)], key_header="authorization")

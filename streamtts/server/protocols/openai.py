@@ -1,24 +1,35 @@
-"""OpenAI's `POST /v1/audio/speech`, and the list of models that Open WebUI asks for."""
+"""OpenAI's `POST /v1/audio/speech` with what other servers have added to it, and Open WebUI's list of models."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route
 
 from streamtts.audio.containers import MEDIA_TYPES, contain
 from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.vendors import VendorRequest, audio_of, one_of, parse, speak
-from streamtts.server.responses import TurnResponse
-from streamtts.session.service import Service
-from streamtts_client.messages import Speed
+from streamtts.server.protocols.bodies import audio_of, event_stream, speak, streamed_file, whole_file
+from streamtts.server.protocols.connection import to_json
+from streamtts.server.protocols.protocol import Protocol
+from streamtts.server.protocols.reading import Clip, one_of, parse
+from streamtts.server.protocols.vendors import Output, VendorRequest
+from streamtts_client.messages import Reference, Speed, Volume
 
 # The protocol has no field for the rate, so clients assume this one.
 SAMPLE_RATE = 24_000
-BIT_RATE = 64_000
 # Clients require these counts, and nothing is billed here.
 USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+
+
+class _ListedReference(msgspec.Struct):
+    """sglang-omni has four names for the clip."""
+
+    data: Clip | None = None
+    audio_path: Clip | None = None
+    ref_audio: Clip | None = None
+    audio: Clip | None = None
+    text: str | None = None
 
 
 class _Speech(VendorRequest, kw_only=True):
@@ -27,39 +38,59 @@ class _Speech(VendorRequest, kw_only=True):
     speed: Speed | None = None
     response_format: str | None = None
     stream_format: str | None = None
+    # Kokoro-FastAPI's.
+    stream: bool | None = None
+    volume_multiplier: Volume | None = None
+    # vllm-omni's and sglang-omni's.
+    ref_audio: Clip | None = None
+    ref_text: str | None = None
+    references: list[_ListedReference] | None = None
+    speaker_embedding: msgspec.Raw = msgspec.Raw(b"null")
+
+    def cloned_voice(self) -> Reference | None:
+        """A voice that cannot be cloned is refused, or the client would get another with no sign."""
+        if self.speaker_embedding != msgspec.Raw(b"null"):
+            raise SpeechError("unsupported", "`speaker_embedding` is not supported: send the clip as `ref_audio`")
+        clips = [(self.ref_audio, self.ref_text)] if self.ref_audio and self.ref_audio.data else []
+        clips += [(x.data or x.audio_path or x.ref_audio or x.audio, x.text) for x in self.references or ()]
+        if len(clips) + bool(self.reference) > 1:
+            raise SpeechError("invalid_request", "give one clip, in `ref_audio`, `references` or `reference`")
+        if not clips:
+            return None
+        clip, text = clips[0]
+        if clip is None:
+            raise SpeechError("invalid_request", "an entry of `references` needs its clip, in `data` or `audio_path`")
+        return Reference(clip.data, text or self.ref_text or "")
 
 
 async def speech(request: Request) -> Response:
-    service: Service = request.app.state.service
     body = parse(await request.body(), _Speech)
-    format = one_of("response_format", body.response_format or "mp3", MEDIA_TYPES)
+    output = Output(one_of("response_format", body.response_format or "mp3", MEDIA_TYPES), SAMPLE_RATE)
     stream_format = one_of("stream_format", body.stream_format or "audio", ("audio", "sse"))
-    # Agents send instructions whatever the model, so one that cannot follow them is no reason to refuse.
-    description = body.instructions if "description" in service.info.features else None
-    options = body.turn_options(sample_rate=SAMPLE_RATE, speed=body.speed or 1.0, description=description or "")
-    turn = speak(service, options, "openai", "input", body.input)
-    file = contain(audio_of(turn), format, SAMPLE_RATE, options.encoding, BIT_RATE)
+    # Agents send instructions whatever the model, and Home Assistant sends "None" when it has none.
+    describes = "description" in request.app.state.service.info.features and body.instructions != "None"
+    options = body.turn_options(
+        output,
+        speed=body.speed,
+        volume=body.volume_multiplier,
+        reference=body.cloned_voice(),
+        description=body.instructions if describes else None,
+        word_times=False,
+    )
+    turn = speak(request, options, "input", body.input)
     if stream_format == "sse":
-        return TurnResponse(turn, _events(file), "text/event-stream", {"Cache-Control": "no-cache"})
-    return TurnResponse(turn, file, MEDIA_TYPES[format])
+        return event_stream(turn, _events(contain(audio_of(turn), *output)), _error_event)
+    return whole_file(request, turn, output) if body.stream is False else streamed_file(turn, output)
 
 
-async def _events(file: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-    began = False
-    try:
-        async for audio in file:
-            began = True
-            yield _event(type="speech.audio.delta", audio=audio)
-    except SpeechError as error:
-        # Raised as well, to break the connection: clients skip events that they do not know.
-        if began:
-            yield _event(type="error", error={"message": error.message, "code": error.code})
-        raise
-    yield _event(type="speech.audio.done", usage=USAGE)
+async def _events(file: AsyncIterator[bytes]) -> AsyncIterator[str]:
+    async for audio in file:
+        yield to_json({"type": "speech.audio.delta", "audio": audio})
+    yield to_json({"type": "speech.audio.done", "usage": USAGE})
 
 
-def _event(**fields: object) -> bytes:
-    return b"data: " + msgspec.json.encode(fields) + b"\n\n"
+def _error_event(error: SpeechError) -> str:
+    return to_json({"type": "error", "error": {"message": error.message, "code": error.code}})
 
 
 async def models(request: Request) -> Response:
@@ -67,4 +98,8 @@ async def models(request: Request) -> Response:
     return JSONResponse({"models": [{"id": name, "name": name}]})
 
 
-routes: list[BaseRoute] = [Route("/v1/audio/speech", speech, methods=["POST"]), Route("/v1/audio/models", models)]
+PROTOCOL = Protocol(
+    "openai",
+    [Route("/v1/audio/speech", speech, methods=["POST"]), Route("/v1/audio/models", models)],
+    key_header="authorization",
+)

@@ -1,22 +1,54 @@
-"""What the adapters for other vendors' protocols share: reading a request, and answering it with a file."""
+"""What other vendors' protocols have in common: fields of their requests, and parts of their replies."""
 
-from collections.abc import AsyncGenerator, Collection
-from typing import Any, TypeVar
+import contextlib
+import re
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
+from starlette.requests import Request
 
-from streamtts.audio.encodings import encode
+from streamtts.audio.containers import Format
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.mending import mend
-from streamtts.session.service import Service
-from streamtts.session.turn import Turn
-from streamtts.text.english.alphabet import check_text
-from streamtts_client.messages import Reference, Seed, Started, Temperature, TopK, TopP
+from streamtts.server.protocols.reading import Clip
+from streamtts_client.messages import (
+    Encoding,
+    Language,
+    Pronunciations,
+    Reference,
+    Seed,
+    Temperature,
+    TopK,
+    TopP,
+    Volume,
+    Word,
+    Words,
+)
 
-T = TypeVar("T")
-SILENCE_S = 0.1
+# The clients of vllm-omni and sglang-omni send these names in place of tags.
+LANGUAGE_TAGS = {
+    "chinese": "zh",
+    "english": "en",
+    "french": "fr",
+    "german": "de",
+    "italian": "it",
+    "japanese": "ja",
+    "korean": "ko",
+    "portuguese": "pt",
+    "russian": "ru",
+    "spanish": "es",
+}
+# In lower case only, which spares the likes of <Enter> and List<String>.
+_TAG = re.compile(r"</?[a-z][\w:-]*(?:\s[^<>]*)?/?>")
+
+
+class Output(NamedTuple):
+    """The audio that a client asks for, in the order of the arguments of `audio.containers`."""
+
+    format: Format
+    sample_rate: int
+    encoding: Encoding = "pcm_s16le"
+    bit_rate: int = 64_000
 
 
 class VoiceId(msgspec.Struct):
@@ -24,7 +56,7 @@ class VoiceId(msgspec.Struct):
 
 
 class _Reference(msgspec.Struct):
-    audio: bytes
+    audio: Clip
     text: str | None = None
 
 
@@ -37,60 +69,49 @@ class VendorRequest(msgspec.Struct, kw_only=True):
     top_k: TopK | None = None
     top_p: TopP | None = None
     reference: _Reference | None = None
+    volume: Volume | None = None
+    language: Any = None
+    pronunciations: Pronunciations | None = None
 
-    def turn_options(self, **options: Any) -> TurnOptions:
-        voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
-        return TurnOptions(
-            voice=voice or "default",
-            seed=self.seed,
-            temperature=self.temperature,
-            top_k=self.top_k,
-            top_p=self.top_p,
-            reference=Reference(self.reference.audio, self.reference.text or "") if self.reference else None,
-            **options,
-        )
-
-
-def parse(data: str | bytes, kind: type[T], *, mended: bool = False) -> T:
-    try:
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.ValidationError as error:
-        raise SpeechError("invalid_request", str(error)[:200]) from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        if not mended and (valid := mend(data)):
-            return parse(valid, kind, mended=True)
-        raise SpeechError("invalid_request", "the request is not valid JSON in UTF-8") from None
+    def turn_options(self, output: Output, **own: Any) -> TurnOptions:
+        """`own` holds the options that the protocol has other fields for. Those that are None are left out."""
+        common = {
+            "voice": (self.voice.id if isinstance(self.voice, VoiceId) else self.voice) or None,
+            "seed": self.seed,
+            "temperature": self.temperature,
+            "top_k": self.top_k,
+            "top_p": self.top_p,
+            "reference": self.reference and Reference(self.reference.audio.data, self.reference.text or ""),
+            "volume": self.volume,
+            "language": language_tag(self.language),
+            "pronunciations": self.pronunciations,
+        }
+        given = {name: value for name, value in (*common.items(), *own.items()) if value is not None}
+        return TurnOptions(sample_rate=output.sample_rate, encoding=output.encoding, **given)
 
 
-def one_of(field: str, value: Any, allowed: Collection[T]) -> T:
-    if value not in allowed:
-        raise SpeechError("invalid_request", f"`{field}` must be one of {', '.join(map(str, allowed))}")
-    return value
+def language_tag(language: object) -> str | None:
+    """A language is only a hint, so a value that names none, such as "Auto", is no reason to refuse."""
+    if isinstance(language, str):
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(LANGUAGE_TAGS.get(language.lower(), language), Language)
+    return None
 
 
-def speak(service: Service, options: TurnOptions, protocol: str, field: str, text: str) -> Turn:
-    """Opens a turn whose whole text is known."""
-    if not text or text.isspace():
-        raise SpeechError("invalid_request", f"`{field}` is blank")
-    if len(text) <= service.config.limits.text_chars:
-        # Once the reply has begun, a refusal could only break its body.
-        check_text(text, service.info, service.config.pronunciations | options.pronunciations)
-    turn = service.open(msgspec.structs.replace(options, word_times=False), protocol)
-    turn.push(text)
-    turn.end()
-    return turn
+def plain_words(event: Words) -> list[Word]:
+    """Agents take these words for what was heard, so tags are left out."""
+    return [Word(text, word.start, word.end) for word in event.words if (text := _without_tags(word.text))]
 
 
-async def audio_of(turn: Turn) -> AsyncGenerator[bytes, None]:
-    spoke = False
-    async for event in turn:
-        if isinstance(event, bytes):
-            spoke = True
-            yield event
-    if not spoke:
-        yield silence(turn.started)
+def _without_tags(text: str) -> str:
+    def gap(tag: re.Match[str]) -> str:
+        return " " if text[: tag.start()][-1:].isalnum() and text[tag.end() :][:1].isalnum() else ""
+
+    return _TAG.sub(gap, text).strip()
 
 
-def silence(started: Started) -> bytes:
-    """Stands for text with nothing to say, such as an emoji: players and LiveKit take no audio at all for a fault."""
-    return encode(np.zeros(round(started.sample_rate * SILENCE_S), np.float32), started.encoding)
+async def named_voice(request: Request) -> str:
+    name = request.path_params["voice_id"]
+    if name not in await request.app.state.service.voices.names():
+        raise SpeechError("not_found", "no built-in or stored voice has this id")
+    return name

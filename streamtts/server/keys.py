@@ -1,0 +1,65 @@
+"""API keys, and the short-lived tokens that stand in for them."""
+
+import hashlib
+import hmac
+import os
+import re
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from streamtts.config import ApiKey, Config
+from streamtts.contract.speech import SpeechError
+
+_TOKEN = re.compile(r"st_([0-9]{1,15})_[0-9a-f]{64}")
+
+
+class Caller(NamedTuple):
+    """Whoever sent a request. `Access` leaves it in the request's `auth`."""
+
+    key: ApiKey
+    by_token: bool = False
+
+    def check_manages(self) -> None:
+        if self.by_token:
+            raise SpeechError("forbidden", "an access token cannot add or delete voices")
+        if not self.key.manage:
+            raise SpeechError("forbidden", "this key cannot add or delete voices, as it has no `manage` (api_keys)")
+
+
+# On a server with no keys.
+ANYONE = Caller(ApiKey(name="", key="", manage=True))
+
+
+def api_keys(config: Config) -> list[ApiKey]:
+    entries = [*config.api_keys, os.environ.get("STREAMTTS_API_KEY", "").strip()]
+    return [ApiKey(name="", key=entry, manage=True) if isinstance(entry, str) else entry for entry in entries if entry]
+
+
+def identify(keys: list[ApiKey], secrets: Iterable[str]) -> Caller:
+    """The owner of the first secret that is a key or a live token. Raises SpeechError if none is."""
+    for secret in secrets:
+        token = _TOKEN.fullmatch(secret)
+        expiry_ms = int(token[1]) if token else 0
+        is_live, digest = expiry_ms > time.time() * 1000, _digest(secret)
+        for key in keys:
+            if hmac.compare_digest(digest, _digest(key.key)):
+                return Caller(key)
+            if is_live and hmac.compare_digest(secret, _token(key, expiry_ms)):
+                return Caller(key, by_token=True)
+    raise SpeechError("unauthorized", "the API key is missing or wrong, or the access token has expired")
+
+
+def issue_token(key: ApiKey, lifetime_s: float) -> str:
+    return _token(key, int((time.time() + lifetime_s) * 1000))
+
+
+def _token(key: ApiKey, expiry_ms: int) -> str:
+    """Signed with the key itself, so every process that has the key can check it, and none has to remember it."""
+    claim = f"st_{expiry_ms}"
+    return f"{claim}_{hmac.digest(_digest(key.key), claim.encode(), 'sha256').hex()}"
+
+
+def _digest(secret: str) -> bytes:
+    """Digests have one length, so comparing them does not give away a key's."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()

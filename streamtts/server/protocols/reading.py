@@ -1,0 +1,74 @@
+"""Reads a client's JSON or query into a struct. Every refusal is a SpeechError that names the field."""
+
+import functools
+import json
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import HTTPConnection
+
+from streamtts.contract.speech import SpeechError
+
+T = TypeVar("T")
+# The standard library builds every value that it reads, so a longer message would hold up other clients.
+MAX_LENIENT_CHARS = 1 << 16
+
+
+class Clip:
+    """The type of a field that holds an audio file, in base64 or as a data URL."""
+
+    def __init__(self, value: object) -> None:
+        if isinstance(value, str) and value[:5].lower() == "data:":
+            value = value.partition(";base64,")[2] or None
+        try:
+            self.data = msgspec.convert(value, bytes)
+        except msgspec.ValidationError:
+            raise ValueError("Expected a file in base64 or a data URL, as the server opens no URL or path") from None
+
+
+def parse(data: str | bytes, kind: type[T]) -> T:
+    try:
+        return _decode(data, _decoder(kind))
+    except msgspec.ValidationError as error:
+        raise SpeechError("invalid_request", str(error)[:200]) from None
+    except (ValueError, RecursionError):
+        raise SpeechError("invalid_request", "the request is not valid JSON in UTF-8") from None
+
+
+def salvage(data: str | bytes, kind: type[T]) -> T | None:
+    """Reads a few fields of a message that was refused, to learn whose it is."""
+    try:
+        return parse(data, kind)
+    except SpeechError:
+        return None
+
+
+def parse_query(request: HTTPConnection, kind: type[T]) -> T:
+    try:
+        return msgspec.convert({name: text for name, text in request.query_params.items() if text}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise SpeechError("invalid_request", f"in the query: {error}"[:200]) from None
+
+
+def one_of(field: str, value: Any, allowed: Collection[T]) -> T:
+    if value not in allowed:
+        raise SpeechError("invalid_request", f"`{field}` must be one of {', '.join(map(str, allowed))}")
+    return value
+
+
+@functools.cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=lambda field_type, value: field_type(value))
+
+
+def _decode(data: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        if isinstance(error, msgspec.ValidationError) or len(data) > MAX_LENIENT_CHARS:
+            raise
+    # Common encoders write two things that only the standard library reads. Half an emoji, left where a token ended,
+    # is dropped. NaN and the infinities become a number beyond every range, to be refused by their field's name.
+    fields = json.loads(data, parse_constant=lambda _: 1e308)
+    return decoder.decode(json.dumps(fields, ensure_ascii=False).encode(errors="ignore"))
