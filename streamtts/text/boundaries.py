@@ -31,7 +31,7 @@ _BULLETS = "•‣⁃"
 _LAST_WORD = Pattern(r"(?r)(?<=^|[^\p{L}.]|\dm)(?<word>[\p{L}°][\p{L}\p{M}.°]*?)\p{Cf}?\.[^\w.]*+")
 _SHORT = frozenset({*TRAILING, *MONTHS, *map(str.upper, MONTHS), *map(str.lower, MONTHS), *UNITS, "co", "st", "Bros"})
 # A lone letter, letters with dots, or a word with no vowel. A letter after a space was spelled out, and is no initial.
-_INITIALS = Pattern(r"(?r)(?:(?<![\w'’ ])[\p{LC}\p{Arabic}]|\p{L}\.\p{L}{1,2})\p{Cf}?\.[^\w.]*+")
+_INITIALS = Pattern(r"(?r)(?:(?<![\w'’ /])[\p{LC}\p{Arabic}]|\p{L}\.\p{L}{1,2})\p{Cf}?\.[^\w.]*+")
 _NO_VOWEL = Pattern(r"(?V1)(?i:(?![hms]++$)[a-zа-я--aeiouyаеиоуыэюяъ])[a-zа-я--aeiouyаеиоуыэюяъ]++")
 _ORDINAL = Pattern(r"\W*+(?:\d{1,3}|[IVX]++)\.")
 _MONTH = Pattern(MONTH_STEMS)
@@ -57,6 +57,9 @@ class Boundaries:
 
     def add(self, token: Token, *, opens_sentence: bool) -> None:
         text = token.spoken.rstrip()
+        if text.isalpha() and token.opens < Break.LINE:  # the commonest kind, which changes nothing else
+            self._before_last, self._last, self._last_is_marker = self._last, text, False
+            return
         marker = LIST_MARKER.fullmatch(text)
         label, is_next_item = marker["label"] if marker else "", self._is_next_item(text)
         is_first_item = label in ("1", "a") and (opens_sentence or self._last.endswith(":"))
@@ -81,10 +84,11 @@ class Boundaries:
     def ends_sentence(self, following: str | None) -> bool:
         """Whether one ends at the last word. With no `following`, whether that is certain whatever follows."""
         text = self._last
-        stop = None if text[-1:].isalnum() or self._last_is_marker or self._in_title else _STOP.match(text)
+        if text[-1:].isalnum() or self._last_is_marker or self._in_title:
+            return False
         if text == "»" and has_stop(self._before_last):
             return bool(following) and not _GOES_ON.match(following)
-        if not stop or "[...]" in text or "[…]" in text:
+        if not (stop := _STOP.match(text)) or "[...]" in text or "[…]" in text:
             return False
         short = _LAST_WORD.match(text)
         word = short["word"] if short else ""

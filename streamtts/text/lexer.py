@@ -1,5 +1,6 @@
 """Splits pushed text into tokens. A token comes out only once no later text can change it."""
 
+import re
 from collections import deque
 from enum import Enum
 
@@ -25,8 +26,10 @@ _WORD = Pattern(
     rf"(?V1)[{_OPENERS}\p{{Ps}}\p{{Pi}}*_]*+"
     rf"(?:[{IDEOGRAPHS}]{_TRAILER}|[^\s{IDEOGRAPHS}{_STOPS}{_OPENERS}]*+(?:{_STOPS}{_TRAILER})?)"
 )
+# Most words are of this kind, and need none of the search for markup.
+_PLAIN_WORD = re.compile(r"[A-Za-z']{1,40}+[,.!?]?(?=[ \n]|\Z)")
 _HIDDEN_WORD = Pattern(r"\S++")
-_SPACE = Pattern(r"\s*+")
+_SPACE = re.compile(r"[^\S\x1c-\x1f]++")
 _LINE_BREAK = Pattern(r"[\n\r\v\f\x85\u2028\u2029]")
 # Markup leaves a space where it stood, which is wanted only between two words.
 _LOOSE_SPACE = Pattern(r"(?<=^|[\p{Ps}\p{Pi}\s]|^\")\s++|\s++(?=$|[,.;:!?'’\"\p{Pe}\p{Pf}])")
@@ -74,17 +77,19 @@ class Lexer:
 
     def next(self) -> Token | Halt | None:
         """None means that more text is needed. A token with nothing written stands for a long run of white space."""
-        halt = self._fill()
+        halt = self._fill() if self._pushes else None
         if self._skip_space() == _MAX_SPACE_CHARS:
             return Token(written="")
-        window = self._text[self._at : self._at + WINDOW_CHARS]
+        text, at = self._text, self._at
         self.in_tag = False
-        if not window:
+        if at == len(text):
             token = None
         elif self._hidden_chars > 0:
-            token = Token(written=_HIDDEN_WORD.match(window, 0, min(self._hidden_chars, MAX_WORD_CHARS))[0])
+            token = Token(written=_HIDDEN_WORD.match(text, at, at + min(self._hidden_chars, MAX_WORD_CHARS))[0])
+        elif (plain := _PLAIN_WORD.match(text, at)) and (plain.end() < len(text) or not halt):
+            token = Token(written=plain[0], spoken=plain[0]) if plain.end() < len(text) else None
         else:
-            token = self._read(window, halt)
+            token = self._read(text[at : at + WINDOW_CHARS], halt)
         if token:
             self._place(token)
         elif halt:
@@ -104,13 +109,13 @@ class Lexer:
         return pushes[0] if wanted > 0 and pushes and isinstance(pushes[0], Halt) else None
 
     def _skip_space(self) -> int:
-        space = _SPACE.match(self._text, self._at, self._at + _MAX_SPACE_CHARS)[0]
-        if space:
-            if space != " ":
-                self._line_breaks = (self._line_breaks + "".join(_LINE_BREAK.findall(space)))[:3]
-            self._gap = "\n" if self._gap == "\n" or self._line_breaks else " "
-            self._at += len(space)
-            self._hidden_chars -= len(space)
+        if not (match := _SPACE.match(self._text, self._at, self._at + _MAX_SPACE_CHARS)):
+            return 0
+        if (space := match[0]) != " ":
+            self._line_breaks = (self._line_breaks + "".join(_LINE_BREAK.findall(space)))[:3]
+        self._gap = "\n" if self._gap == "\n" or self._line_breaks else " "
+        self._at += len(space)
+        self._hidden_chars -= len(space)
         return len(space)
 
     def _read(self, window: str, halt: Halt | None) -> Token | None:

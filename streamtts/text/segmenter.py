@@ -95,7 +95,7 @@ class Segmenter:
             self._sentences.push(token)
         while self._sentences.ready:
             self._packer.push(self._sentences.ready.popleft())
-        if self._sentences.has_speech:
+        if self._packer.holding and self._sentences.has_speech:
             self._packer.foresee(self._sentences.chars)
 
     def _halt(self, halt: Halt) -> None:

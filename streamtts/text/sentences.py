@@ -46,6 +46,7 @@ class Sentences:
         self._info = info
         self._boundaries = Boundaries(language)
         self._first = True
+        self._directed = False
         self._clause: tuple[int, int] | None = None  # tokens and characters up to the first segment's comma
         self._opens = Break.NONE
 
@@ -58,6 +59,7 @@ class Sentences:
         if is_word:
             self._boundaries.add(token, opens_sentence=not self.has_speech)
         self._append(token)
+        self._directed = self._directed or (token.is_tag and token.written[0] == "[")
         if token.pause_s is not None or (is_word and self.has_speech and self._boundaries.ends_sentence(None)):
             self.flush()
         else:
@@ -76,7 +78,7 @@ class Sentences:
     def _cut_if_long(self) -> None:
         tokens, token, limit = self.tokens, self.tokens[-1], self._info.max_segment_chars
         # A direction such as [whisper] holds only within its segment, so its sentence is not cut short.
-        if self._first and not any(each.is_tag and each.written[0] == "[" for each in tokens):
+        if self._first and not self._directed:
             limit = min(limit, FIRST_SEGMENT_CHARS)
             if self._clause and self.chars - self._clause[1] >= FIRST_CLAUSE_REST_CHARS:
                 self._close(self._clause[0])

@@ -24,10 +24,11 @@ _PATH = r"(?:/[^\s<>\"”]*[\w/])?"
 # What a number follows when it is a code. The second kind needs more: "order 1250 units" has none.
 _CODE_WORD = (
     r"\b(?i:(?:code|pin|otp|passcode|password|zip|cvv|id|ext|extension|dial|star|last (?:four|4)(?: digits)?"
-    r"|(?<!year |quarter )end(?:ing|s) (?:in|with))"
+    r"|(?<!year |quarter )end(?:ing|s(?= \w++ \d{4}\b)) (?:in|with))"
     r"|(?:order|account|confirmation|reference|tracking|ticket|case|invoice|policy|booking|serial|card|phone|member)"
     r"\s++(?:number|no\.|#))(?:\s++(?:is|was|are|number))?:?\s*+#?"
 )
+_COUNTED = r"(?:second|minute|hour|day|week|month|year|time|word|character|line|dollar)s\b"
 _PHONE = (
     r"\+\d{1,3}(?:(?:[\s\-]?\(|[\s\-]|(?<=\)))\d{1,5}\)?){2,5}(?<!\s\d)"  # after a country code
     r"|(?:1[\s\-])?\(\d{3}\)[\s\-]?\d{3}[\s\-.]\d{4}|\d{3}([\s.])\d{3}\1\d{4}"
@@ -67,8 +68,8 @@ ADDRESSES = Rules(
         (rf"(?<![\w$.,\-])([1-9]\d?)(?!00)(\d\d)(?=\s(?:[\p{{Lu}}\d]\w*+\.?\s){{1,3}}(?=\p{{Lu}}){_STREET})",
          _house),
         (rf"\b[NSEW]\b(?<=[\d\s]\s.)\.?(?=\s(?:\w++\s){{1,2}}{_STREET})", lambda match: _COMPASS[match[0][0]]),
-        (rf"\b{any_of(_STATES)}(?:(?=,?\s\d{{5}}\b)(?<=,\s..|[^I].|IL|IA)|(?<={_STREET}\.?,\s[\w\s]{1,30},\s..)\b)",
-         lambda match: _STATES[match[0]]),
+        (rf"\b{any_of(_STATES)}(?:(?=,?\s\d{{5}}\b(?!\s{_COUNTED}))(?<=,\s..|[^I].|IL|IA)"
+         rf"|(?<={_STREET}\.?,\s[\w\s]{{1,30}},\s..)\b)", lambda match: _STATES[match[0]]),
         (rf"\b\d{{5}}(?<=\b{any_of([*_STATES.values(), 'ID', 'IN'])},?\s\d++)(?:-\d{{4}})?\b(?!\s\p{{Ll}}++s\b)",
          _groups),
         (rf"(?<=\p{{Lu}}\p{{Ll}}++\s)St\b(?!\.?\s(?!{SENTENCE_STARTER})\p{{Lu}})", "Street"),
@@ -82,8 +83,8 @@ CODES = Rules(
         (r"\b1-(8\d\d)-((?=[\d\-]*+[A-Z])[A-Z\d]++(?:-[A-Z\d]++)*+)\b", _vanity),
         (rf"(?<![\w\-.]|\d\s(?=\+))(?:{_PHONE})(?!\d|\s?{MEASURE})", _groups),
         (r"\b911\b(?<=(?i:call)\s911)", _groups),
-        (rf"\b\d{{2,}}+(?<={_CODE_WORD}\d++)(?<=\d{{3}}|star\s++\d++)(?:[\-\s]\d{{3,}}+)*+(?![\w%]|[.,]\d|\s{MEASURE})",
-         _groups),
+        (rf"\b\d{{2,}}+(?<={_CODE_WORD}\d++)(?<=\d{{3}}|star\s++\d++)(?:[\-\s]\d{{3,}}+)*+"
+         rf"(?![\w%]|[.,]\d|\s(?:{MEASURE}|{_COUNTED}))", _groups),
         (r"\b40([13])\(?([kb])\b\)?", lambda match: say(f"four oh {name_letters(match[1] + match[2])}")),
         # Letters and digits that take turns, or a few letters and a long number. "B12" and "4x4" are neither.
         (r"(?<![\w\-.])(?=(?:[A-Za-z\d]++-)*?(?:[A-Z]*+\d++[A-Z]{1,3}\d|[A-Z]{1,3}\d++[A-Z]|(?:\d++[a-wyz]{1,2}){2}\d"

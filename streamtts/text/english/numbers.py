@@ -15,6 +15,8 @@ _COUNTED = (
     "Act|Appendix|Article|Book|Bowl|Chapter|Class|Episode|Grade|Level|Mark|Part|Phase|Scene|Section|Stage|Tier|Title"
     "|Type|Volume|War"
 )
+# As in "the Part I liked", but not "Part I of" or "Type I diabetes".
+_PRONOUN = r"(?<!(?i:World War|Type|Phase|Stage|Class|Grade|Tier)\s)I\s(?!(?:of|and|is|to|in|\w\w++s)\b)\p{Ll}"
 _RULERS = (
     "Alexander|Alfonso|Benedict|Catherine|Charles|Clement|Constantine|Edward|Elizabeth|Felipe|Ferdinand|Francis"
     "|Frederick|George|Gregory|Henry|Innocent|Ivan|James|John|Leo|Louis|Mary|Napoleon|Nicholas|Paul|Peter|Philip|Pius"
@@ -70,8 +72,8 @@ def _fraction(match: Match) -> str:
 
 ROMAN_NUMERALS = Rules(
     [
-        (rf"\b{_NUMERAL}(?<=\b(?:{_COUNTED}|{_COUNTED.upper()})\s\w++|\b(?:{_COUNTED.lower()})\s\w\w++)(?!['’]\w)",
-         lambda match: words(_roman(match[0]))),
+        (rf"\b(?!{_PRONOUN}){_NUMERAL}(?<=\b(?:{_COUNTED}|{_COUNTED.upper()})\s\w++|\b(?:{_COUNTED.lower()})\s\w\w++)"
+         r"(?!['’]\w)", lambda match: words(_roman(match[0]))),
         # "Tell Henry I called" has no numeral.
         (rf"\b(?!I\s(?!of\b|and\b)|I['’][^s]|[IVX]\.\s\p{{Lu}})(?=[IVX]){_NUMERAL}(?<=\b(?:{_RULERS})\s\w++)",
          lambda match: f"the {words(_roman(match[0]), 'ordinal')}"),

@@ -25,7 +25,7 @@ _WORD_SHAPED = Pattern(
     r"[^aeiou](?:[aeiouy][^aio]|ea|oo|[lrkhp]y)|a|am|ac[et]|add|ag[eo]|ai[dmr]|a[lptwx]e|ant|apt|ar[ckmt]|as[hk]"
     r"|ea[rt]|eel|eg[go]|el[fkm]|era|e[vy]e|ic[ey]|ill|in[kn]|ivy|oa[krt]|odd|oil|opt|ow[el]"
 )
-_INITIALISMS = frozenset({"asap", "usps", "ncaa", "ucla", "usda", "espn", "hdmi", "ieee", "uuid"})
+_INITIALISMS = frozenset({"asap", "usps", "ncaa", "ucla", "usda", "espn", "hdmi", "ieee", "uuid", "faq", "diy", "gop"})
 _SYMBOLS = {
     "&": "and", "@": "at", "%": "percent", "+": "plus", "=": "equals", "==": "equals", "×": "times", "−": "minus",
     "÷": "divided by", "±": "plus or minus", "<": "less than", ">": "greater than", "≤": "at most", "<=": "at most",
@@ -51,9 +51,12 @@ def _is_word(word: str) -> bool:
 def _shouting(match: Match) -> str:
     if not any(map(_is_word, re.findall("[a-z]+", match[0].lower()))):
         return match[0]
-    return re.sub(
-        "[A-Z]+", lambda word: word[0].lower() if _WORD_SHAPED.fullmatch(word[0].lower()) else word[0], match[0]
-    )
+    return re.sub("[A-Z]+", _shouted, match[0])
+
+
+def _shouted(word: re.Match[str]) -> str:
+    lower = word[0].lower()
+    return lower if _WORD_SHAPED.fullmatch(lower) and lower not in _INITIALISMS else word[0]
 
 
 def _capitals(match: Match) -> str:
