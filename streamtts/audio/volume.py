@@ -5,7 +5,7 @@ import numpy as np
 # Leaves room for a resampler's overshoot.
 CEILING = 0.9
 ATTACK_S = 0.005
-RELEASE_S = 0.15
+RELEASE_S = 0.5
 
 
 class Amplifier:

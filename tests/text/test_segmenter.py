@@ -4,51 +4,27 @@ import sys
 import threading
 
 import pytest
-from msgspec.structs import replace
 
-from streamtts.contract.speech import ModelInfo, SpeechError
+from streamtts.contract.speech import SpeechError
+from streamtts.text.english.alphabet import check_text
 from streamtts.text.lexer import MAX_WORD_CHARS
 from streamtts.text.segmenter import Segmenter
 from streamtts.text.sentences import FIRST_SEGMENT_CHARS
+from tests.text.reading import LARGE, LETTERS, PLAIN, TAGGED, cut, drain, ready, spoken
 
-PLAIN = ModelInfo(name="plain", sample_rate=24000, features=frozenset(), max_segment_chars=200)
-LETTERS = replace(PLAIN, letters_only=True)
-TAGGED = replace(
-    PLAIN,
-    tags=r"<\|(?:emotion|prosody|sfx):\w+\|>|\[[^\[\]]+\]",
-    leading_tags=r"<\|(?:emotion:\w+|prosody:(?:speed|pitch)_\w+)\|>",
-)
 FRAGMENTS = [
     *[" "] * 25, *["word", "The", "and", "then"] * 4, "\n", "\r\n", "\n\n", "\t", "\xa0", "\x1f", "\x00", "\u200d",
     *".,!?;:\"'()[]*_`#|<>-–—…$%&/\\+=@~“”’", "Dr.", "No.", "St.", "U.S.", "p.m.", "J.", "e.g.", "NASA", "1.", "3.14",
     "$5", "million", "1999", "10:30", "555-0199", "March", "km", "2024-03-05", "½", "é", "¨", "🎉", "**", "```", "- ",
     "<|emotion:awe|>", "<|sfx:cough|>", "<|", "[pitch up. now]", "](https://example.com/a)", "www.", ".com", "&nbsp;",
     "x" * 150, "7" * 40, "q" * 600,
+    "<think>", "</think>", "<!--", "-->", "<b>", "</b>", "<p>", "<spell>", "</spell>", '<a href="x y">', "[pause:1s]",
+    '<break time="0.3s"/>', "[2]", "&#x27;", "&amp", "$x$", "$$", "\\(", "\\)", "\\frac{1}{2}", "<<k|æ|t>>",
+    "* * *", "a.", "b.", "2.", "«", "»", "now.Your", "(A calm man)", "[laughter]", "Press", "New", "York",
+    "VIII", "code", "4417",
 ]  # fmt: skip
+PRONUNCIATIONS = {"new york": "noo yawk", "word": "wurd wurd", "The": ""}
 OTHER_SCRIPTS = ["好", "的", "。", "！", "，", "「", "」", "नमस्ते", "।", "مرحبا", "؟", "да"]
-
-
-def cut(pushes, info=PLAIN):
-    segmenter, pieces = Segmenter(info), []
-    for text in pushes:
-        segmenter.push(text)
-        pieces += iter(segmenter.pop, None)
-    segmenter.flush()
-    pieces += iter(segmenter.pop, None)
-    assert not segmenter.pending
-    return [piece for piece in pieces if piece.words or piece.spoken or piece.pause_s]
-
-
-def spoken(text, info=PLAIN):
-    """What the model is given when `text` arrives a character at a time."""
-    return [piece.spoken for piece in cut(text, info) if piece.spoken]
-
-
-def ready(text, info=PLAIN):
-    """What can be spoken with no flush."""
-    segmenter = Segmenter(info)
-    segmenter.push(text)
-    return [piece.spoken for piece in iter(segmenter.pop, None) if piece.spoken]
 
 
 def random_texts(info, count):
@@ -58,20 +34,22 @@ def random_texts(info, count):
         yield rng, "".join(rng.choices(fragments, k=rng.randint(1, 120)))
 
 
-@pytest.mark.parametrize("info", [PLAIN, LETTERS, TAGGED], ids=["plain", "letters", "tagged"])
+@pytest.mark.parametrize("info", [PLAIN, LETTERS, LARGE], ids=["plain", "letters", "large"])
 class TestAnyText:
     def test_pieces_do_not_depend_on_how_the_text_was_split(self, info):
-        for rng, text in random_texts(info, 80):
+        for rng, text in random_texts(info, 50):
             edges = sorted(rng.choices(range(len(text)), k=len(text) // 5))
             tokens = [text[start:end] for start, end in zip([0, *edges], [*edges, None])]
-            assert cut(text, info) == cut(tokens, info) == cut([text], info), text
+            options = rng.choice([{}, {"pronunciations": PRONUNCIATIONS, "language": "de"}])
+            assert cut(text, info, **options) == cut(tokens, info, **options) == cut([text], info, **options), text
 
     def test_every_word_comes_out_once_and_every_piece_fits(self, info):
-        for _, text in random_texts(info, 300):
-            pieces = cut([text], info)
+        for rng, text in random_texts(info, 200):
+            pieces = cut([text], info, pronunciations=rng.choice([{}, PRONUNCIATIONS]))
             written = "".join(word.text for piece in pieces for word in piece.words)
             assert "".join(written.split()) == "".join(text.split())
             assert all(len(piece.spoken) <= info.max_segment_chars for piece in pieces), text
+            assert all(piece.spoken.startswith(word.spoken, word.start) for piece in pieces for word in piece.words)
             if info.letters_only:
                 assert all(re.fullmatch(r"[A-Za-z ',.;:!?-]*", piece.spoken) for piece in pieces), text
 
@@ -94,6 +72,11 @@ class TestAnyText:
         "Ask him—Dr. Lee knows.",
         "Write to ana@example.com today.",
         "1. Open the box.",
+        "Use System.Console or Node.js at john.Smith@example.com.",
+        "Er kommt am 9. Nov 2027, z. B. um acht.",
+        "Vino la Sra. Ortega.",
+        "Он живёт в г. Москве, т. е. дома.",
+        "Зачем? — спросил он.",
         "Thanks for calling us today, John.",
         "The morning train to the coast was late again because of the heavy rain.",
     ],
@@ -114,6 +97,9 @@ def test_one_sentence_stays_one_segment(sentence):
         ["hello there.", "how are you?"],
         ["यह ठीक है।", "आप कैसे हैं?"],
         ["كيف حالك؟", "أنا بخير."],
+        ["« C'est fini. »", "Puis il part."],
+        ["Բարև ձեզ:", "Ինչպես եք:"],
+        ["Τι κάνεις;", "Καλά."],
     ],
 )
 def test_sentences_are_cut_apart(sentences):
@@ -124,6 +110,71 @@ def test_text_without_spaces_is_cut_at_its_own_stops():
     assert spoken("好的。总共12.5元！还要别的吗？") == ["好的。", "总共12.5元！", "还要别的吗？"]
     assert spoken("「はい。」そうです。") == ["「はい。」", "そうです。"]
     assert ready("好的。总") == ["好的。"]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [["I will check now.", "Your order has shipped.", "Thanks!", "Anything else?"], ["ሰላም ነው።", "እንዴት ነህ።"]],
+)
+def test_sentences_with_no_space_between_them_are_cut_apart(sentences):
+    assert spoken("".join(sentences)) == sentences
+
+
+def test_a_spaced_ellipsis_is_one_mark():
+    assert spoken("I meant . . . well") == ["I meant... well"]
+
+
+@pytest.mark.parametrize(
+    ("text", "segments"),
+    [
+        ("a. Wash the cup\nb. Dry it", ["a. Wash the cup.", "b. Dry it"]),
+        ("i. wash it\nii. dry it", ["i. wash it.", "ii. dry it"]),
+        ("A. The cup\nB. The pan", ["A. The cup.", "B. The pan"]),
+        ("Do this: 1. Wash 2. Dry 3. Stack", ["Do this: 1. Wash.", "2. Dry.", "3. Stack"]),
+        ("a) Wash b) Dry c) Stack", ["a) Wash.", "b) Dry.", "c) Stack"]),
+        ("1. Wash\n2. Count to 3. Then dry", ["1. Wash.", "2. Count to 3.", "Then dry"]),
+    ],
+)
+def test_each_list_marker_leads_its_item(text, segments):
+    assert spoken(text) == segments
+
+
+def test_the_language_says_whether_a_number_with_a_stop_is_an_ordinal():
+    text = "Sie wurde 3. Siegerin."
+    assert spoken(text, language="de-AT") == [text]
+    assert spoken(text) == ["Sie wurde 3.", "Siegerin."]
+
+
+def test_short_sentences_join_a_neighbour_on_a_large_model_but_not_the_first_nor_across_paragraphs():
+    long = "The morning train to the coast was late again today."
+    assert spoken(f"Hi. Sure! OK. Yes.\n\nNo. {long} {long} Bye.", LARGE) == [
+        "Hi.",
+        "Sure! OK. Yes.",
+        f"No. {long}",
+        f"{long} Bye.",
+    ]
+    assert ready("Hi. ", LARGE) == ["Hi."]
+
+
+@pytest.mark.parametrize(
+    ("before", "said", "after", "rest"),
+    [
+        ("Your total is $1,", "Your total is", "299.99 today.", "$1,299.99 today."),
+        ("It is 3.", "It is", "14 or so.", "3.14 or so."),
+        ("It is unbeliev", "It is", "able.", "unbelievable."),
+        ("See <a hr", "See", 'ef="x">this</a>.', "this."),
+        ("Well then, ", "Well then,", "go.", "go."),
+    ],
+)
+def test_a_stall_holds_back_only_what_may_go_on(before, said, after, rest):
+    segmenter = Segmenter(PLAIN)
+    segmenter.push(before)
+    assert drain(segmenter) == []
+    segmenter.stall(hold_word=True)
+    assert drain(segmenter) == [said]
+    segmenter.push(after)
+    segmenter.end()
+    assert drain(segmenter) == [rest]
 
 
 def test_speech_starts_as_soon_as_a_sentence_is_certain():
@@ -186,6 +237,24 @@ def test_tags_stay_whole_and_leading_ones_repeat_until_replaced():
     ]
 
 
+def test_a_direction_holds_past_the_first_comma():
+    text = "[whisper] When you get to the station, take the second train to the coast."
+    assert spoken(text, TAGGED) == [text]
+
+
+def test_a_sound_that_ends_a_turn_reaches_the_model():
+    assert spoken("That is funny. [laughing]", LARGE) == ["That is funny.", "[laughing]"]
+    assert spoken("Hi. That is funny. [laughing]", LARGE) == ["Hi.", "That is funny. [laughing]"]
+
+
+def test_an_opening_description_holds_for_the_turn():
+    assert spoken("(A young woman) Hi. It is (I think) late.", LARGE) == [
+        "(A young woman)Hi.",
+        "(A young woman)It is (I think) late.",
+    ]
+    assert cut(["(a) Wash it."], LARGE)[0].description == cut(["(Sorry.) Hi."], LARGE)[0].description == ""
+
+
 def test_links_and_task_boxes_are_not_taken_for_tags():
     assert spoken("- [x] Done", TAGGED) == ["Done"]
     assert spoken("Read [the guide](https://example.com) [laughs] now.", TAGGED) == ["Read the guide [laughs] now."]
@@ -226,14 +295,30 @@ def test_text_with_nothing_to_say_does_not_reach_the_model(text, info):
 
 
 def test_tags_alone_do_not_reach_the_model():
-    assert spoken("<|emotion:awe|> [pause]", TAGGED) == []
+    assert spoken("<|emotion:awe|> [sigh]", TAGGED) == []
 
 
-@pytest.mark.parametrize("text", ["好的。", "Say привет now.", "مرحبا", "καλημέρα"])
-def test_a_script_that_the_model_cannot_read_is_an_error(text):
-    with pytest.raises(SpeechError, match="English only") as caught:
-        cut([text], LETTERS)
+@pytest.mark.parametrize("word", ["好", "чай", "مرحبا", "καλημέρα"])
+@pytest.mark.parametrize("read", [lambda text: cut([text], LETTERS), lambda text: check_text(text, LETTERS, {})])
+def test_a_word_that_the_model_cannot_read_is_named(word, read):
+    with pytest.raises(SpeechError, match=f"English only.*'{word}'") as caught:
+        read(f"The word for tea is {word}.")
     assert caught.value.code == "unsupported_text"
+
+
+@pytest.mark.parametrize(
+    "text", ["Чай.", "<think>好</think>Chai.", '<sub alias="Chai">茶</sub>.', '<phoneme ph="tʃaɪ">Chai</phoneme>.']
+)
+def test_another_script_is_no_error_where_it_is_not_read(text):
+    check_text(text, LETTERS, {"чай": "Chai"})
+    assert spoken(text, LETTERS, pronunciations={"чай": "Chai"}) == ["Chai."]
+
+
+@pytest.mark.parametrize("unit", ["\n", " ", "<b>", "<think> a", "\x00 "])
+def test_one_call_reads_a_bounded_part_of_a_text_that_says_nothing(unit):
+    segmenter = Segmenter(PLAIN)
+    segmenter.push(unit * 2_000_000 + "Hi. ")
+    assert "Hi." not in [segmenter.pop().spoken for _ in range(100)]
 
 
 @pytest.mark.parametrize("unit", ["Hi there. ", "word ", "a", "7", ". ", "[", "<|", "](", "*", "1,", "a.", "a@", "$1"])

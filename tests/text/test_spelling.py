@@ -1,9 +1,7 @@
 import pytest
 
-from streamtts.contract.speech import ModelInfo
 from streamtts.text.segmenter import pieces
-
-LETTERS = ModelInfo(name="letters", sample_rate=22050, features=frozenset(), max_segment_chars=200, letters_only=True)
+from tests.text.reading import LETTERS, spoken
 
 
 def said(text):
@@ -26,6 +24,13 @@ def said(text):
         ("open 24/7", "open twenty-four seven"),
         ("version 1.2.3", "version one dot two dot three"),
         ("COVID-19", "covid nineteen"),
+        ("the 2000s", "the two thousands"),
+        ("Henry VIII, World War II, Chapter XIV", "henry the eighth, world war two, chapter fourteen"),
+        ("World War I ended", "world war one ended"),
+        ("Tell Henry I liked the Part I read", "tell henry i liked the part i read"),
+        ("9-4=5", "nine minus four equals five"),
+        ("№ 45", "number forty-five"),
+        (r"$x^2 - 1 = \frac{3}{4}$", "ex squared minus one equals three quarters"),
         ("１２ or ٣", "twelve or three"),
     ],
 )
@@ -48,6 +53,10 @@ def test_numbers(text, words):
         ("up 12.5%", "up twelve point five percent"),
         ("1 km, 21 km, 60mph", "one kilometer, twenty-one kilometers, sixty miles per hour"),
         ("-3°C at 6 ft. today", "minus three degrees celsius at six feet today"),
+        ("₹1,20,000", "one hundred and twenty thousand rupees"),
+        ("€45,50 or 1.200,50 €", "forty-five euros and fifty cents or one thousand two hundred euros and fifty cents"),
+        ("$15/mo, 40 m³/hr", "fifteen dollars per month, forty cubic meters per hour"),
+        ("21ºC, 59 ㎡, 50 mbps", "twenty-one degrees celsius, fifty-nine square meters, fifty megabits per second"),
         ("49 µm", "forty-nine micrometers"),
         ("20 m²", "twenty square meters"),
     ],
@@ -70,9 +79,41 @@ def test_money_and_measures(text, words):
         ("555-0199", "five five five, zero one nine nine"),
         ("+44 20 7946 0958", "plus four four, two zero, seven nine four six, zero nine five eight"),
         ("Call 911", "call nine one one"),
+        ("(202)-555-0143", "two zero two, five five five, zero one four three"),
+        ("+1-202-555-0143", "plus one, two zero two, five five five, zero one four three"),
+        ("+1(202) 555-0143", "plus one, two zero two, five five five, zero one four three"),
+        ("07700 900123", "zero seven seven zero zero, nine zero zero one two three"),
+        ("1-800-FLOWERS", "one, eight hundred, flowers"),
+        ("Dial *67", "dial star six seven"),
+        ("9:00 am - 5:30 pm", "nine ay em to five thirty pee em"),
+        ("JAN 12 2027", "january twelfth twenty twenty-seven"),
+        ("SEPT. 15", "september fifteenth"),
+        ("24.03.2027", "march twenty-fourth, twenty twenty-seven"),
+        ("expires 09/27", "expires september twenty twenty-seven"),
+        ("7.45 p.m.", "seven forty-five pee em."),
     ],
 )
 def test_dates_times_and_phone_numbers(text, words):
+    assert said(text) == words
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("ending in 4417", "ending in four four one seven"),
+        ("code is 482913", "code is four eight two nine one three"),
+        ("Dayton, OH 45402", "dayton, ohio four five four zero two"),
+        ("A1B2-99X7", "ay one bee two, nine nine ex seven"),
+        ("2788 N Oak Dr", "twenty-seven eighty-eight north oak drive"),
+        ("<spell>AB-12</spell>", "ay bee dash one two"),
+        ('<say-as interpret-as="ordinal">3</say-as>', "third"),
+        ('<say-as interpret-as="cardinal">1100</say-as>', "one thousand one hundred"),
+        ('<say-as interpret-as="date" format="dmy">3/4/2025</say-as>', "april third, twenty twenty-five"),
+        ("It ends with 250 guests", "it ends with two hundred and fifty guests"),
+        ("I typed the code 100 times", "i typed the code one hundred times"),
+    ],
+)
+def test_codes_are_read_by_character_and_counts_are_not(text, words):
     assert said(text) == words
 
 
@@ -96,11 +137,18 @@ def test_dates_times_and_phone_numbers(text, words):
         ("ana_lee@example.com.", "ana underscore lee at example dot com."),
         ("https://example.org/my-page", "example dot org slash my dash page"),
         ("“It’s a café”—he said (twice).", "it's a cafe, he said, twice."),
+        ("THE OLD OWL SAT ON THE FBI FAQ.", "the old owl sat on the eff bee eye eff ay cue."),
+        ("Visit example.ca.", "visit example dot see ay."),
         ("Straße, Søren", "strasse, soren"),
     ],
 )
 def test_abbreviations_symbols_and_addresses(text, words):
     assert said(text) == words
+
+
+@pytest.mark.parametrize(("text", "segment"), [("Hi", "Hi."), ("Hi (again)", "Hi, again."), ("Hi?", "Hi?")])
+def test_a_text_with_no_final_stop_is_given_one(text, segment):
+    assert spoken(text, LETTERS) == [segment]
 
 
 @pytest.mark.parametrize("form", ["{}", "${}", "{}th", "0.{}", "{} km", "${} million"])

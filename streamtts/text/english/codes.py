@@ -18,7 +18,7 @@ _STATE_NAMES = (
     "UT Utah,VT Vermont,VA Virginia,WA Washington,WV West Virginia,WI Wisconsin,WY Wyoming,DC D.C"
 )
 _STATES = {state[:2]: state[3:] for state in _STATE_NAMES.split(",")}
-_COMPASS = {"N": "north", "S": "south", "E": "east", "W": "west"}
+_COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _STREET = r"(?i:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|Drive|Ln|Lane|Way|Ct|Hwy|Pkwy|Expy)\b"
 _PATH = r"(?:/[^\s<>\"”]*[\w/])?"
 # What a number follows when it is a code. The second kind needs more: "order 1250 units" has none.
