@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import msgspec
 
@@ -18,6 +18,7 @@ from streamtts.runtime.device import Device, Front, running
 from streamtts.runtime.loading import usable_cores
 from streamtts.runtime.pipeline import Pipeline
 from streamtts.server import runner
+from streamtts.server.listener import share_port
 from streamtts.session.service import Service
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ async def serve(
 
 
 class _Fronts:
-    """They inherit one listening socket, so a front that is busy or dead leaves new connections to the others."""
+    """Each inherits a listener on the one port. It stays open here, so connections wait while a front is replaced."""
 
     def __init__(self, config: Config, device: Device, listener: socket.socket) -> None:
         self._config, self._device, self._listener = config, device, listener
@@ -56,27 +57,30 @@ class _Fronts:
                 await self._serving.acquire()
             on_ready()
 
-        announcer = asyncio.create_task(announce())
-        keepers = asyncio.gather(*(self._keep_one() for _ in range(count)))
-        await self._device.closed.wait()
-        announcer.cancel()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(keepers, self._config.timeouts.drain_s + STOP_S)
+        first = self._listener
+        with ExitStack() as stack:
+            others = [share_port(self._config, first.family, first.getsockname()) for _ in range(count - 1)]
+            keepers = asyncio.gather(*map(self._keep_one, [first, *map(stack.enter_context, others)]))
+            announcer = asyncio.create_task(announce())
+            await self._device.closed.wait()
+            announcer.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(keepers, self._config.timeouts.drain_s + STOP_S)
 
-    async def _keep_one(self) -> None:
+    async def _keep_one(self, listener: socket.socket) -> None:
         while not self._device.closing:
             try:
-                status = await self._run_one()
+                status = await self._run_one(listener)
             except OSError as error:
                 self._device.close(drain=False, failure=f"a front could not start: {error}")
             else:
                 if not self._device.closing:
                     log.error("A front ended with status %d, and its sockets are lost; starting another", status)
 
-    async def _run_one(self) -> int:
+    async def _run_one(self, listener: socket.socket) -> int:
         ours, theirs = socket.socketpair()
         with theirs:
-            process = self._spawn(theirs)
+            process = self._spawn(listener, theirs)
         channel = await Channel.open(ours, ToDevice)
         channel.send(self._device.description)
         front, served = Front(self._device, channel.send), False
@@ -95,8 +99,8 @@ class _Fronts:
             raise ChildProcessError(f"it ended with status {status}")
         return status
 
-    def _spawn(self, end: socket.socket) -> subprocess.Popen[bytes]:
-        descriptors = self._listener.fileno(), end.fileno()
+    def _spawn(self, listener: socket.socket, end: socket.socket) -> subprocess.Popen[bytes]:
+        descriptors = listener.fileno(), end.fileno()
         # Not asyncio's subprocess, which under uvloop forks: copying this process's maps would stall every stream.
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "streamtts.server.front", *map(str, descriptors)],

@@ -19,38 +19,60 @@ BUFFER_BYTES = 4 << 20
 
 
 class Channel:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, incoming: Any) -> None:
-        self._reader, self._writer = reader, writer
-        self._encode = msgspec.msgpack.Encoder(enc_hook=_pack_array).encode
-        self._decode = msgspec.msgpack.Decoder(incoming, dec_hook=_unpack_array).decode
+    def __init__(
+        self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter], out: socket.socket, incoming: Any
+    ) -> None:
+        self._reader, self._stream = streams
+        self._decode = msgspec.msgpack.Decoder(list[incoming], dec_hook=_unpack_array).decode
+        self._unsent: list[msgspec.Struct] = []
+        self._has_unsent = asyncio.Event()
+        self._is_open = True
+        self._writer = asyncio.create_task(self._write(out))
 
     @classmethod
     async def open(cls, end: socket.socket, incoming: Any) -> Self:
         """`incoming` is the union of the types that the other end sends."""
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
-        return cls(*await asyncio.open_unix_connection(sock=end, limit=BUFFER_BYTES), incoming)
+        end.setblocking(False)
+        out = end.dup()
+        return cls(await asyncio.open_unix_connection(sock=end, limit=BUFFER_BYTES), out, incoming)
 
     def send(self, message: msgspec.Struct) -> None:
-        """Never blocks, as work is bounded at admission. uvloop joins all that one callback sends into one write."""
-        if not self._writer.is_closing():
-            data = self._encode(message)
-            self._writer.writelines([len(data).to_bytes(LENGTH_BYTES), data])
+        """Never blocks, as work is bounded at admission. All that one callback sends crosses as one batch."""
+        if self._is_open:
+            self._unsent.append(message)
+            self._has_unsent.set()
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
                 length = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
-                yield self._decode(await self._reader.readexactly(length))
+                for message in self._decode(await self._reader.readexactly(length)):
+                    yield message
 
     async def close(self) -> None:
         """Returns once all that was sent has left."""
-        self._writer.close()
-        with suppress(ConnectionError):
-            await self._writer.wait_closed()
+        self._is_open = False
+        self._has_unsent.set()
+        await self._writer
+        self._stream.close()
+
+    async def _write(self, out: socket.socket) -> None:
+        """Not through the stream: uvloop would hold the GIL while the kernel copies, and so stall the engine."""
+        encoder = msgspec.msgpack.Encoder(enc_hook=_pack_array)
+        with out, suppress(ConnectionError):
+            while self._is_open or self._unsent:
+                await self._has_unsent.wait()
+                self._has_unsent.clear()
+                batch, self._unsent, data = self._unsent, [], bytearray()
+                encoder.encode_into(batch, data, LENGTH_BYTES)
+                data[:LENGTH_BYTES] = (len(data) - LENGTH_BYTES).to_bytes(LENGTH_BYTES)
+                await asyncio.get_running_loop().sock_sendall(out, data)
+        self._is_open = False
 
 
-def _pack_array(array: np.ndarray) -> tuple[str, tuple[int, ...], bytes]:
-    return array.dtype.str, array.shape, array.tobytes()
+def _pack_array(array: np.ndarray) -> tuple[str, tuple[int, ...], memoryview]:
+    return array.dtype.str, array.shape, array.ravel().data
 
 
 def _unpack_array(kind: type, packed: list[Any]) -> np.ndarray:

@@ -18,11 +18,19 @@ def listen(config: Config) -> socket.socket:
     _check_tls(config)
     try:
         family, *_, address = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family, backlog=2048)
+        # A bind that does not share comes first, or a second server would join the first one's port in silence.
+        with socket.create_server(address, family=family) as trial:
+            address = trial.getsockname()
+        return share_port(config, family, address)
     except (OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             raise StartupError(f"port {config.port} on {config.host} is in use; choose another with --port") from None
         raise StartupError(f"cannot listen on {config.host} port {config.port}: {error}") from None
+
+
+def share_port(config: Config, family: int, address: tuple[str, int]) -> socket.socket:
+    """Linux spreads new connections evenly over the listeners that share a port."""
+    listener = socket.create_server(address, family=family, backlog=2048, reuse_port=True)
     if sys.platform == "linux":  # where accepted sockets inherit these
         # Otherwise the kernel takes minutes of audio for a slow reader, out of the reach of a cancel.
         listener.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_KERNEL_BYTES)

@@ -8,6 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from streamtts.config import Config
+from streamtts.contract.speech import StartupError
+from streamtts.server.listener import listen
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import record
 from tests.server.wire import LONG_TEXT, PATIENT, Gate, connect
@@ -28,18 +31,19 @@ def has_ended(process):
     return True
 
 
+def holds(front, wire):
+    return wire.websocket.local_address in [connection.raddr for connection in front.net_connections("tcp")]
+
+
 @contextlib.asynccontextmanager
 async def one_socket_on_each(server, fronts):
-    """While one front is stopped, the kernel can give a connection only to the other."""
+    """The kernel picks a front by the client's port, so this tries until it gets each."""
     async with contextlib.AsyncExitStack() as stack:
         wires = []
-        for other in reversed(fronts):
-            other.suspend()
-            try:
-                await eventually(lambda other=other: other.status() == psutil.STATUS_STOPPED)
-                wires.append(await stack.enter_async_context(connect(server)))
-            finally:
-                other.resume()
+        for front in fronts:
+            while not holds(front, wire := await stack.enter_async_context(connect(server))):
+                await wire.websocket.close()
+            wires.append(wire)
         yield wires
 
 
@@ -64,6 +68,11 @@ def test_a_front_has_not_loaded_torch(split):
         assert "libavcodec" in mapped and "libtorch" not in mapped
 
 
+def test_a_second_server_cannot_join_the_port_that_the_fronts_share(split):
+    with pytest.raises(StartupError, match="in use"):
+        listen(Config(port=int(split[0].url.rpartition(":")[2])))
+
+
 async def test_fronts_share_one_admission_and_one_set_of_metrics(split, monkeypatch):
     server, fronts = split
     stopped = server.metric("turns_total", outcome="stop")
@@ -74,7 +83,7 @@ async def test_fronts_share_one_admission_and_one_set_of_metrics(split, monkeypa
             assert [(await wire.speak("Hello.")).outcome for wire in wires] == ["overloaded"] * 2
         assert [(await wire.finish(turn)).outcome for wire, turn in zip(wires, turns)] == ["stop"] * 2
         await eventually(lambda: server.metric("turns_total", outcome="stop") == stopped + 2)
-        assert server.metric("sockets") == 2
+        await eventually(lambda: server.metric("sockets") == 2)
 
 
 async def test_a_clip_is_encoded_once_for_all_fronts(split, monkeypatch):
@@ -99,7 +108,7 @@ async def test_a_killed_front_loses_only_its_own_sockets_frees_its_seats_and_is_
             before = set(fronts_of())
             fronts[0].kill()
             assert await doomed.close_code() == 1006
-            await eventually(lambda: (server.seats.taken, server.metric("sockets")) == (1, 1))
+            await eventually(lambda: (server.seats.taken, server.device.admission.sockets.taken) == (1, 1))
         assert (await spared.finish(turn)).outcome == "stop"
         assert len(turn.audio) == len(expected.audio)
     (successor,) = await eventually(lambda: set(fronts_of()) - before)
