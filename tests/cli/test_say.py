@@ -171,7 +171,8 @@ def test_the_speakers_get_the_samples_that_the_file_does(server, tmp_path):
     np.testing.assert_array_equal(heard[heard != 0], written[written != 0])
 
 
-def test_a_dry_run_prints_the_segments_and_writes_nothing(tmp_path, capsys):
+def test_a_dry_run_prints_the_segments_and_writes_nothing(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
     text = "It costs $5.\n\nAsk **SQL**."
     main(["say", text, "--dry-run", "--pronunciations", "SQL=sequel", "-o", str(tmp_path / "out.wav")])
     assert capsys.readouterr().out.lower().splitlines() == ["it costs five dollars.", "ask sequel."]

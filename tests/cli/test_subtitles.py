@@ -4,6 +4,8 @@ import av
 import pytest
 
 from streamtts.cli.say.subtitles import srt, vtt
+from streamtts.contract.speech import ModelInfo
+from streamtts.text.segmenter import pieces
 from streamtts_client import Word
 
 
@@ -19,6 +21,23 @@ def test_a_cue_ends_with_its_sentence_or_at_a_pause():
         "3\n01:01:01,000 --> 01:01:01,500\n你好，世界。\n\n",
         "4\n01:01:01,500 --> 01:01:01,750\nGo\n\n",
     ]
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("# The **new pier** <think>Is it? Yes.</think> is _open_ 🎉", "The new pier is open"),
+        ("See [the map](https://example.com/a) — or `ask` [2][3].", "See the map — or ask."),
+        ('<speak>Call <break time="1s"/> <b><spell>AB</spell></b></speak>', "Call AB"),
+        ("Is a < b, 2 * 3 * 4 or my_long_name [sic]?", "Is a < b, 2 * 3 * 4 or my_long_name [sic]?"),
+    ],
+)
+def test_markup_that_is_not_heard_is_not_shown(written, shown):
+    info = ModelInfo(name="", sample_rate=1, features=frozenset(), max_segment_chars=200, letters_only=True)
+    words, at_s = [], 0
+    for word in (word for piece in pieces(written, info) for word in piece.words):
+        words.append(Word(word.text, at_s, at_s := at_s + any(map(str.isalpha, word.spoken)) / 4))
+    assert [cue.splitlines()[2] for cue in srt(words)] == [shown]
 
 
 @pytest.mark.parametrize(("render", "ending"), [(srt, "srt"), (vtt, "vtt")])

@@ -1,5 +1,6 @@
 """Runs the one turn that speaks the whole text."""
 
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -47,7 +48,9 @@ def print_segments(config: Config, text: str | Iterator[str], options: dict[str,
     from streamtts.text.segmenter import pieces
 
     whole = text if isinstance(text, str) else "".join(text)
-    for piece in pieces(whole, model_info(config.model), TurnOptions(**options), config.pronunciations):
+    info = model_info(config.model)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
+    for piece in pieces(whole, info, TurnOptions(**options), config.pronunciations):
         if piece.spoken:
             print(piece.shown)
 
