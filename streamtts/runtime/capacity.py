@@ -1,7 +1,7 @@
 """How many turns the device can keep gapless, from a burst of speech at start-up.
 
-A listener needs one second of audio each second, and so an engine slot only part of the time. A device carries as
-many listeners as it makes seconds of audio in a second, which may be more than it has slots, or fewer.
+A listener needs one second of audio each second, and so an engine slot only part of the time. A device carries
+nearly as many listeners as it makes seconds of audio in a second, which may be more than it has slots, or fewer.
 """
 
 import asyncio
@@ -11,9 +11,11 @@ import time
 from streamtts.contract.speech import Audio, Sampling, SegmentRequest, SpeechError
 from streamtts.runtime.pipeline import Pipeline
 
-# Short, so the prompts and the batch's ragged end weigh more than in real work. That is the margin for safety.
 TEXT = "Your order will arrive before noon."
 TIMEOUT_S = 5
+# Shares of the burst's speed that are promised. Real work comes in smaller chunks, and crosses the link. Turns that
+# outnumber the slots need more to spare, as each must get far enough ahead to wait for its next slot.
+WITH_A_SLOT_EACH, TAKING_TURNS = 0.85, 0.6
 
 
 async def measure_capacity(pipeline: Pipeline) -> int:
@@ -29,4 +31,5 @@ async def measure_capacity(pipeline: Pipeline) -> int:
     began_s = time.monotonic()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(asyncio.gather(*map(speak, range(pipeline.capacity))), TIMEOUT_S)
-    return max(1, int(samples / pipeline.info.sample_rate / (time.monotonic() - began_s)))
+    xrt = samples / pipeline.info.sample_rate / (time.monotonic() - began_s)
+    return max(1, min(pipeline.capacity, round(WITH_A_SLOT_EACH * xrt)), round(TAKING_TURNS * xrt))

@@ -26,11 +26,11 @@ class Steady:
         return job
 
 
-@pytest.mark.parametrize(("xrt", "seats"), [(1001, 1000), (4.5, 4), (0.2, 1)])
+@pytest.mark.parametrize(("xrt", "seats"), [(1000, 600), (22, 16), (12, 10), (0.2, 1)])
 async def test_seats_follow_the_speed_and_not_the_slots(monkeypatch, xrt, seats):
     pipeline = Steady(xrt)
     monkeypatch.setattr(capacity, "time", SimpleNamespace(monotonic=lambda: pipeline.now_s))
-    assert await capacity.measure_capacity(pipeline) == pytest.approx(seats, abs=1)
+    assert await capacity.measure_capacity(pipeline) == seats
 
 
 async def test_a_device_too_slow_to_finish_gets_one_seat_and_is_left_idle(monkeypatch):
