@@ -5,6 +5,8 @@ import base64
 import io
 import json
 import wave
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 
@@ -12,6 +14,7 @@ from streamtts.bench.load import measure, plan, plan_timed
 from streamtts.bench.prompts import Prompt, take
 from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
 from streamtts.cli import main
+from streamtts.models import registry
 from streamtts_client import Voices
 from tests.clients.scripted import scripted
 from tests.models.higgs.tiny import write_checkpoint
@@ -24,7 +27,11 @@ FRAMES, SECONDS = 25, 1.0
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     model = write_checkpoint(tmp_path_factory.mktemp("higgs"))
-    with serving(model=model, random_weights=True, random_frames=FRAMES, timeouts=PATIENT) as server:
+    with ExitStack() as stack:
+        # Random weights fix a segment's length, but would build the codec and its encoder at full size.
+        with patch.object(registry, "find", lambda *_, find=registry.find, **__: find(str(model))):
+            keys = {"random_weights": True, "random_frames": FRAMES, "timeouts": PATIENT}
+            server = stack.enter_context(serving(model=model, **keys))
         yield server.url
 
 
