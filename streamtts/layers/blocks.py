@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import rotate
 from streamtts.layers.conv import Conv, Signal
 from streamtts.layers.transformer import Transformer
 from streamtts.layers.weights import Weights
@@ -47,11 +46,15 @@ class WindowedTransformer:
             padding = (queries >= x.chunk.clock.counts[:, None])[..., None]
         hidden = (keys > queries[:, None]) | (keys < queries[:, None] - self.history) | (times < 0)[:, None, None]
         mask = x.values.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        # A stream's first chunk costs by its count of kernels, and with these tables RoPE takes three a layer.
+        cos, sin = rope[..., None, None, :].chunk(2, -1)
+        sin = torch.cat([-sin, sin], -2)
 
         def attention(index: int, qkv: Tensor) -> Tensor:
             qkv = qkv.unflatten(0, (rows, length))
-            q, k = rotate(qkv[:, :, : 2 * heads], rope).chunk(2, 2)
-            fresh = x.holding(torch.cat([k, qkv[:, :, 2 * heads :]], 2).flatten(2))
+            halves = qkv[:, :, : 2 * heads].unflatten(3, (2, -1))
+            torch.addcmul(halves * cos, halves.flip(3), sin, out=halves)
+            q, fresh = qkv[:, :, :heads], x.holding(qkv[:, :, heads:].flatten(2))
             kv = fresh.with_history(self.ops, (self, index), history)
             if padding is not None:  # it may hold NaN, which a weight of zero does not hide
                 kv[:, history:].masked_fill_(padding, 0)
