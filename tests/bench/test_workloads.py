@@ -40,6 +40,7 @@ def url(tmp_path_factory):
     [
         ("native", "alaw"),
         ("cartesia", "pcm"),
+        *(("elevenlabs", format) for format in FORMATS["elevenlabs"]),
         *(("openai", format) for format in FORMATS["openai"]),
     ],
 )
@@ -53,7 +54,7 @@ def test_a_reply_has_the_same_length_in_every_protocol_and_format(url, protocol,
         assert outcome.sent_s < outcome.first_audio_s <= outcome.ended_s
 
 
-@pytest.mark.parametrize("protocol", ["cartesia", "openai"])
+@pytest.mark.parametrize("protocol", ["cartesia", "openai", "elevenlabs"])
 def test_a_refusal_is_counted_by_its_code(url, protocol):
     target = Target(url=url, protocol=protocol, voices=("nobody",))
     assert measure(plan(target, [Prompt("Hi.")], 1, 1, None, 0), None)[0].errors == {"unknown_voice": 1}
