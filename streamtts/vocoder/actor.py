@@ -10,8 +10,8 @@ from msgspec import Struct
 from streamtts.actors.actor import Actor
 from streamtts.contract.speech import Audio, Codes, Ending, SpeechError
 from streamtts.engine.messages import Ended, Opened, StepOutput
-from streamtts.vocoder.decoder import MAX_ROWS, Feed, Flight, StreamDecoder
-from streamtts.vocoder.policy import ChunkPolicy, Stream
+from streamtts.vocoder.decoder import Feed, Flight, StreamDecoder
+from streamtts.vocoder.policy import MAX_ROWS, ChunkPolicy, Stream
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,8 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         self._policy.saw_step(message.step_s)
         for opened in message.opened:
             self._open(opened)
-        self._policy.extend(message.ids, message.frames)
+        if message.ids:
+            self._policy.extend(message.ids, self._split(message.frames))
         for stream_id, chars in message.attended.items():
             if stream := streams.get(stream_id):
                 stream.attended.append(chars)
@@ -61,7 +62,7 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
     def work(self) -> bool:
         now_s, previous, self._running = time.monotonic(), self._running, None
         self._seat_unprimed()
-        due = [stream for stream in self._policy.due(now_s) if not previous or stream not in previous.feeds]
+        due = self._policy.due(now_s, previous.feeds if previous else ())
         # A full batch is launched ahead, so the device does not wait for Python. A smaller one would gain by waiting.
         feeds = self._choose(due) if not previous or (self._ragged and len(due) >= MAX_ROWS) else {}
         if feeds:
@@ -85,7 +86,8 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
 
     def _settle(self, batch: Batch) -> None:
         chunks = self.decoder.resolve(batch.flight)
-        self._policy.saw_decode(time.monotonic() - batch.chosen_at_s)
+        now_s = time.monotonic()
+        self._policy.saw_decode(now_s - batch.chosen_at_s, now_s)
         for (stream, feed), samples in zip(batch.feeds.items(), chunks):
             if stream.id not in self._policy.streams:  # cancelled in flight
                 continue
@@ -97,10 +99,15 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
             else:
                 self._deliver(stream, samples)
 
+    def _split(self, frames: np.ndarray) -> list[bytes]:
+        """Bytes are many times quicker than small arrays to make and to join."""
+        rows = np.ascontiguousarray(frames, self.decoder.frame_dtype).reshape(len(frames), -1)
+        return rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+
     def _open(self, opened: Opened) -> None:
         self._policy.add(stream := Stream(opened.id, opened.dry_at_s, opened.speed))
         if opened.lead_in is not None and len(opened.lead_in):
-            stream.frames, stream.lead = list(opened.lead_in), len(opened.lead_in)
+            stream.frames, stream.lead = self._split(opened.lead_in), len(opened.lead_in)
             self._unprimed[stream] = opened.lead_in.tobytes()
 
     def _end(self, stream: Stream, ended: Ended) -> None:
@@ -159,7 +166,8 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
             stream.attended = []
         if stream.ended and not self._policy.unfed(stream):
             capped = stream.ended.outcome == "length"
-            speech = np.array(stream.frames[stream.lead : len(stream.frames) - stream.tail])
+            data = bytearray().join(stream.frames[stream.lead : len(stream.frames) - stream.tail])
+            speech = np.frombuffer(data, self.decoder.frame_dtype).reshape(-1, *self.decoder.family.frame_shape)
             self._close(stream, Ending("length" if capped else "stop", stream.ended.engine_seconds, speech))
 
     def _close(self, stream: Stream, event: Ending | SpeechError) -> None:

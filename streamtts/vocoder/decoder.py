@@ -1,5 +1,7 @@
 """Runs a codec over batches of streams, each at its own place and with its own number of frames."""
 
+import math
+import struct
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,13 +15,15 @@ from streamtts.accel.graphs import GraphRunner, bucket
 from streamtts.accel.plain import Clock
 from streamtts.layers.conv import Chunk, StreamState
 from streamtts.models.family import Family
+from streamtts.vocoder.policy import MAX_ROWS
 
-MAX_ROWS = 32
+# Each row of a decode's input starts with its stream's fields of the `Clock`, and goes on with its frames.
+ROW_HEAD = struct.Struct("4i")
 
 
 class Feed(NamedTuple):
     slot: int
-    frames: Sequence[np.ndarray]  # all of the stream's so far
+    frames: Sequence[bytes]  # all of the stream's so far, in the family's dtype
     start: int
     length: int  # may reach past the last frame once the stream has ended, to bring out what the codec holds back
     # How many of `frames`, at the start and at the end, are only context. Their audio is dropped.
@@ -28,63 +32,59 @@ class Feed(NamedTuple):
 
 
 class Flight(NamedTuple):
-    """A launched decode. Its arrays, with a row for each feed, are filled once the fence has passed."""
+    """A launched decode."""
 
-    samples: np.ndarray
-    broken: np.ndarray
+    rows: np.ndarray  # filled once the fence has passed: each feed's samples, then a 1 if some of them are NaN
     spans: list[slice]  # the part of each row that is speech
     fence: Fence
 
 
-class Buffers:
-    """The host's side of one flight."""
-
-    def __init__(self, device: torch.device, frame_dtype: torch.dtype) -> None:
-        self.frames, self.clock = HostBuffer(device, frame_dtype), HostBuffer(device, torch.int32)
-        self.samples, self.broken = HostBuffer(device, torch.float32), HostBuffer(device, torch.bool)
-
-
 class StreamDecoder:
+    """Every call to torch hands over the GIL and waits to get it back, so a decode makes just one copy each way."""
+
     def __init__(self, family: Family, graphs: GraphRunner, slots: int) -> None:
         self.family, self.graphs, self.slots = family, graphs, slots
         # After the streams' slots come one for padding rows, and those that keep the state after a lead-in.
         self._state = StreamState(slots + 1 + family.primed_voices)
         self._primed: OrderedDict[bytes, int] = OrderedDict()  # least recently used first
-        self._buffers = [Buffers(graphs.device, family.frame_dtype) for _ in range(2)]  # the newest flight's first
+        self.frame_dtype = torch.empty(0, dtype=family.frame_dtype).numpy().dtype
+        self._frame_bytes = math.prod(family.frame_shape) * self.frame_dtype.itemsize
+        # A buffer for each of two flights, the newest first.
+        self._uploads = [HostBuffer(graphs.device, torch.uint8) for _ in range(2)]
+        self._downloads = [HostBuffer(graphs.device, torch.float32) for _ in range(2)]
         self._row_buckets: list[int] = []
         self._width_buckets: list[int] = []
         with graphs.active():
-            _, _, self.lag_samples = graphs.run(self._decode, *self._inputs([], 1, 1))
+            _, self.lag_samples = graphs.run(self._decode, self._pack([], 1, 1))
 
     def capture(self, max_frames: int) -> None:
         if self.graphs.enabled:
             self._row_buckets, self._width_buckets = doublings(MAX_ROWS), doublings(max_frames)
         for rows in reversed(self._row_buckets):
             for width in reversed(self._width_buckets):
-                self.graphs.capture(self._decode, *self._inputs([], rows, width))
+                self.graphs.capture(self._decode, self._pack([], rows, width))
         if self.family.primed_voices:
             self.graphs.capture(self._copy, torch.tensor([self.slots, self.slots]))
 
     def launch(self, feeds: Sequence[Feed]) -> Flight:
         """Does not wait for the device. At most two flights may be unresolved, and they resolve in order."""
-        self._buffers.reverse()
+        self._uploads.reverse()
+        self._downloads.reverse()
         rows = bucket(len(feeds), self._row_buckets)
         width = bucket(max(feed.length for feed in feeds), self._width_buckets)
-        decoded, has_nan, _ = self.graphs.run(self._decode, *self._inputs(feeds, rows, width))
-        buffers, hop, spans = self._buffers[0], self.family.codec.samples_per_frame, []
-        samples, broken = buffers.samples.download(decoded[: len(feeds)]), buffers.broken.download(has_nan)
-        fence = Fence(self.graphs.device)
+        decoded, _ = self.graphs.run(self._decode, self._pack(feeds, rows, width))
+        samples, fence = self._downloads[0].download(decoded), Fence(self.graphs.device)
+        hop, spans = self.family.codec.samples_per_frame, []
         for feed in feeds:
             first = feed.start * hop - self.lag_samples
             stop = min(feed.length * hop, (len(feed.frames) - feed.tail) * hop - first)
-            spans.append(slice(max(0, feed.lead * hop - first), stop))
-        return Flight(samples, broken, spans, fence)
+            spans.append(slice(max(0, feed.lead * hop - first), max(0, stop)))
+        return Flight(samples[: len(feeds)], spans, fence)
 
     def resolve(self, flight: Flight) -> list[np.ndarray | None]:
         """The samples that each feed completes, or None if some are NaN. Joined, they equal a one-pass decode."""
         flight.fence.wait()
-        rows = zip(flight.samples.copy(), flight.broken.tolist(), flight.spans)
-        return [None if is_broken else row[span] for row, is_broken, span in rows]
+        return [None if row[-1] else row[span] for row, span in zip(flight.rows.copy(), flight.spans)]
 
     def decode(self, feeds: Sequence[Feed]) -> list[np.ndarray | None]:
         return self.resolve(self.launch(feeds))
@@ -104,25 +104,25 @@ class StreamDecoder:
         self.graphs.run(self._copy, torch.tensor([self._primed[lead_in], slot]))
         return True
 
-    def _inputs(self, feeds: Sequence[Feed], rows: int, width: int) -> tuple[Tensor, Tensor]:
-        frames, host_frames = self._buffers[0].frames.view(rows, width, *self.family.frame_shape)
-        clock, host_clock = self._buffers[0].clock.view(4, rows)
-        padding = [(self.slots, 0, 0, 0)] * (rows - len(feeds))
-        host_clock.T[:] = [(feed.slot, feed.start, feed.length, len(feed.frames)) for feed in feeds] + padding
-        host_frames[:] = 0
-        for row, feed in enumerate(feeds):
-            if len(real := feed.frames[feed.start : feed.start + feed.length]):
-                host_frames[row, : len(real)] = real
-        return frames, clock
+    def _pack(self, feeds: Sequence[Feed], rows: int, width: int) -> Tensor:
+        size, parts = width * self._frame_bytes, []
+        for slot, frames, start, length, _, _ in [*feeds, *[Feed(self.slots, (), 0, 0)] * (rows - len(feeds))]:
+            fed = b"".join(frames[start : start + length])
+            parts += [ROW_HEAD.pack(slot, start, length, len(frames)), fed.ljust(size, b"\0")]
+        packed, array = self._uploads[0].view(rows, ROW_HEAD.size + size)
+        array.data.cast("B")[:] = b"".join(parts)
+        return packed
 
-    def _decode(self, frames: Tensor, clock: Tensor) -> tuple[Tensor, Tensor, int]:
-        slots, starts, counts, ends = clock
+    def _decode(self, packed: Tensor) -> tuple[Tensor, int]:
+        slots, starts, counts, ends = packed[:, : ROW_HEAD.size].view(torch.int32).T.contiguous()
+        frames = packed[:, ROW_HEAD.size :].view(self.family.frame_dtype)
+        frames = frames.unflatten(1, (-1, *self.family.frame_shape)).contiguous()
         chunk = Chunk(self._state, Clock(slots, starts, counts, ends, frames.shape[1]))
         signal = self.family.codec.decode(frames, chunk)
         samples = signal.values[..., 0].clamp(-1, 1).float()
         is_fed = torch.arange(frames.shape[1], device=frames.device) < counts[:, None]
-        has_nan = samples.unflatten(1, (frames.shape[1], -1)).sum(2).isnan().logical_and_(is_fed).any(1)
-        return samples, has_nan, signal.lag
+        has_nan = samples.unflatten(1, (frames.shape[1], -1)).sum(2).isnan().logical_and_(is_fed).any(1, keepdim=True)
+        return torch.cat([samples, has_nan.float()], 1), signal.lag
 
     def _copy(self, slots: Tensor) -> None:
         source, target = slots.split(1)

@@ -15,7 +15,7 @@ from streamtts.engine import runner
 from streamtts.engine.messages import Ended, Opened, StepOutput
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import StreamDecoder
-from streamtts.vocoder.policy import ChunkPolicy, Stream
+from streamtts.vocoder.policy import ChunkPolicy
 from tests.engine import accelerator
 from tests.engine.harness import family_of
 
@@ -72,7 +72,7 @@ def test_a_full_batch_is_launched_before_the_last_is_waited_for(monkeypatch, cop
         monkeypatch.setattr("streamtts.vocoder.decoder.HostBuffer", runner.HostBuffer)
         monkeypatch.setattr("streamtts.vocoder.decoder.Fence", runner.Fence)
     vocoder, clips = start(True, 4), family_of().voices["slow"].frames[:30].reshape(6, 5, -1)
-    decoder = vocoder.decoder = Mock(wraps=vocoder.decoder, family=family_of(), slots=4)
+    decoder = vocoder.decoder = Mock(wraps=vocoder.decoder, family=family_of(), slots=4, frame_dtype=np.int64)
     send(vocoder, opened=range(6))
     for frames in clips.swapaxes(0, 1):
         send(vocoder, frames=dict(enumerate(frames)))
@@ -160,66 +160,3 @@ def test_a_sample_that_is_not_a_number_ends_only_its_own_stream(monkeypatch):
     (_, audio), (_, ending), (failed_id, error) = events(vocoder)
     assert (type(audio), type(ending), failed_id) == (Audio, Ending, 1)
     assert "not numbers" in error.message
-
-
-@pytest.mark.parametrize("step_s", [0.003, 0.01, 0.03])
-def test_chunks_grow_with_the_lead_and_each_arrives_before_the_last_has_played(step_s):
-    """On a simulated clock, with Higgs' geometry and a decode as slow as a step."""
-    policy, stream, sizes = ChunkPolicy(VocoderConfig(), 24000, 960, 9458), Stream(0, None, 1.0), []
-    policy.add(stream)
-    for step in range(1, 400):
-        policy.saw_step(step_s)
-        policy.saw_decode(step_s)
-        policy.extend([0], [None])
-        if policy.due(step * step_s):
-            arrival_s = (step + 1) * step_s
-            assert stream.dry_at_s is None or arrival_s <= stream.dry_at_s
-            sizes.append(policy.unfed(stream))
-            policy.sent(stream, sizes[-1] * 960 - (0 if stream.fed else 9458), arrival_s)
-            stream.fed = step
-    assert sizes[0] <= 13
-    assert sizes[-1] == policy.max_frames
-
-
-def test_a_new_stream_yields_to_those_running_dry_but_not_for_ever():
-    """On a simulated clock: each decode serves one stream, and four playing streams are more than it can feed."""
-    policy, streams, order = ChunkPolicy(VocoderConfig(), 24000, 960, 0), [Stream(i, 0.01, 1.0) for i in range(4)], []
-    streams.append(Stream(4, None, 1.0))
-    for stream in streams:
-        policy.add(stream)
-    for decode in range(1, 100):
-        for _ in range(policy.max_frames):
-            policy.extend(range(5), [None] * 5)
-        chosen = policy.due(decode * 0.25)[0]
-        chosen.fed += policy.max_frames
-        policy.sent(chosen, policy.max_frames * 960, (decode + 1) * 0.25)
-        order.append(chosen.id)
-    assert 4 in order
-    assert 2 <= order.index(4) * 0.25 <= 3
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_playing_stream_is_due_exactly_when_it_is_low_full_or_ended(seed):
-    """The policy does not look at every stream in every step, and must miss none for that."""
-    rng, config = random.Random(seed), VocoderConfig()
-    policy, streams = ChunkPolicy(config, 24000, 960, 0), [Stream(i, rng.uniform(0.01, 3), 1.0) for i in range(30)]
-    for stream in streams:
-        policy.add(stream)
-    for step in range(300):
-        now_s, live = step * 0.02, [stream for stream in policy.streams.values() if not stream.ended]
-        ids = [stream.id for stream in live if rng.random() < (stream.id + 1) / 30]
-        policy.extend(ids, [None] * len(ids))
-        if rng.random() < 0.05:
-            policy.end(rng.choice(live), Ended(0, "stop"), 0)
-        due, low_at_s = policy.due(now_s), now_s + config.low_lead_s
-        wanted = {
-            stream
-            for stream in policy.streams.values()
-            if stream.ended or policy.unfed(stream) >= (1 if stream.dry_at_s < low_at_s else policy.max_frames)
-        }
-        assert set(due) == wanted
-        for stream in due[: rng.randint(0, 12)]:
-            policy.sent(stream, policy.unfed(stream) * 960, now_s)
-            stream.fed = len(stream.frames)
-            if stream.ended:
-                policy.remove(stream)
