@@ -9,6 +9,7 @@ from websockets.frames import Frame, Opcode
 
 from streamtts.session import turn as turn_module
 from streamtts.session.speaker import Speaker
+from tests.server.vendors import openai, post, refusal
 from tests.server.wire import LONG_TEXT, PATIENT, connect, connect_deaf, record_requests
 from tests.serving import eventually, serving
 
@@ -112,6 +113,14 @@ async def test_unread_audio_past_the_total_ends_its_turn_and_no_other(frugal, mo
         assert (await wire.speak("Please close the window.", sample_rate=8000)).outcome == "stop"
         deaf.websocket.transport.resume_reading()
         assert "limits.total_unsent_bytes" in (await deaf.finish(stuck)).ending["message"]
+
+
+def test_a_whole_file_counts_as_unread_audio_until_it_is_sent(frugal):
+    def pause(seconds):
+        return post(frugal, openai(f"[pause:{seconds}s]", stream=False))
+
+    assert "limits.total_unsent_bytes" in refusal(pause(8))[2]
+    assert [len(pause(3).content) for _ in range(3)] == [3 * 48000] * 3
 
 
 async def test_many_turns_with_nothing_to_say_take_as_little_of_each_pass_of_the_loop_as_one(frugal, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 import websockets
 
 from streamtts.server.protocols.elevenlabs.fields import OUTPUTS
+from streamtts.server.protocols.elevenlabs.http import MAX_TIMED_CHARS
 from tests.recordings import play
 from tests.server.vendors import elevenlabs, elevenlabs_socket, http, post
 from tests.server.wire import LONG_TEXT, Gate, record_requests
@@ -73,6 +74,12 @@ def test_a_refusal_is_a_400_in_elevenlabs_shape(nano, route, fields, code, named
     response = post(nano, elevenlabs(route=route, **fields))
     assert (response.status_code, response.json()["detail"]["status"]) == (400, code)
     assert named in response.json()["detail"]["message"]
+
+
+def test_only_a_text_with_timestamps_has_a_limit_of_its_own(nano):
+    text = "👍".ljust(MAX_TIMED_CHARS + 1)
+    assert post(nano, elevenlabs(text, route="/with-timestamps")).json()["detail"]["status"] == "too_long"
+    assert post(nano, elevenlabs(text)).status_code == 200
 
 
 def test_voices_are_listed_searched_and_found(nano):

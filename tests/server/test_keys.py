@@ -11,15 +11,20 @@ from streamtts.contract.speech import SpeechError
 from streamtts.server.keys import Caller, identify, issue_token
 from streamtts.server.protocols.elevenlabs import sockets
 from tests.server.vendors import cartesia, cartesia_socket, elevenlabs, elevenlabs_socket, http, openai, refusal
-from tests.server.wire import PATIENT, connect
+from tests.server.wire import PATIENT, Gate, connect
 from tests.serving import eventually, serving
 
-KEYS = ["plain", {"name": "studio", "key": "boss", "manage": True}, {"name": "agent", "key": "worker"}]
+KEYS = [
+    "plain",
+    {"name": "studio", "key": "boss", "manage": True},
+    {"name": "agent", "key": "worker"},
+    {"name": "trial", "key": "guest", "turns": 1},
+]
 
 
 @pytest.fixture(scope="module")
 def locked():
-    with serving(api_keys=KEYS, timeouts=PATIENT) as server:
+    with serving(api_keys=KEYS, limits={"turns": 4}, timeouts=PATIENT, hang_timeout_s=600) as server:
         yield server
 
 
@@ -57,6 +62,20 @@ async def test_a_token_speaks_on_every_protocol_and_counts_as_its_key(locked):
     counted = 'streamtts_key_turns_total{{key="agent",outcome="{}"}} {}.0'.format
     expected = {counted("stop", 6), counted("invalid_request", 1)}
     await eventually(lambda: expected <= set(ask(locked, "plain", "GET", "/metrics").text.splitlines()))
+
+
+async def test_a_key_and_its_tokens_share_its_turns_on_every_protocol_and_other_keys_are_spared(locked, monkeypatch):
+    token = token_of(locked, "guest")
+    async with connect(locked, "?api_key=guest") as capped, connect(locked, "?api_key=boss") as other:
+        with Gate(locked, monkeypatch):
+            first = await capped.start("Hi.")
+            await eventually(lambda: locked.seats.taken)
+            for path, body in (openai(), cartesia(), elevenlabs()):
+                status, _, message = refusal(ask(locked, token, "POST", path, body))
+                assert status == 503 and "`turns` in api_keys" in message
+            spared = await other.start("Hi.")
+            await eventually(lambda: locked.seats.taken == 2)
+        assert [(await capped.finish(first)).outcome, (await other.finish(spared)).outcome] == ["stop", "stop"]
 
 
 def test_a_token_gets_neither_another_token_nor_the_metrics(locked):
