@@ -25,7 +25,7 @@ test-fronts: .venv/.dev
 test-newest: .venv-newest/.installed
 	.venv-newest/bin/python -m pytest $(SERVER_TESTS) tests/audio tests/voices $(ARGS)
 
-test-clients: .venv/.dev .venv-clients/.installed
+test-clients: .venv/.dev .venv-clients/.installed .venv-clients/.npm
 	.venv/bin/python -m pytest tests/integrations $(ARGS)
 
 test-sglang: .venv-sglang/.installed
@@ -61,6 +61,11 @@ soak: .venv/.dev
 .venv-clients/.installed: tests/integrations/requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -r $<
+	touch $@
+
+.venv-clients/.npm: tests/integrations/package.json | .venv-clients/.installed
+	cp $< $(@D)
+	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund
 	touch $@
 
 # Without its dependencies, which are gigabytes of CUDA libraries that a CPU has no use for.

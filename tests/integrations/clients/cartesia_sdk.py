@@ -31,4 +31,11 @@ for index, output_format in [
 ]:
     response = client.tts.generate(transcript=TEXTS[index], output_format=output_format, **request)
     response.write_to_file(FOLDER / f"{index}.{output_format['container']}")
-report(words=words)
+
+# As a browser would, with a token in place of the key.
+token = client.access_token.create(grants={"tts": True}, expires_in=600).token
+guest = cartesia.Cartesia(token=token, base_url=URL)
+events = list(guest.tts.generate_sse(transcript=TEXTS[4], output_format=raw, add_timestamps=True, **request))
+save_pcm(4, b"".join(event.audio for event in events if event.type == "chunk"), 16000)
+words += [word for event in events if event.type == "timestamps" for word in event.word_timestamps.words]
+report(words=words, voices=[voice.id for voice in guest.voices.list(limit=2)], name=guest.voices.get("slow").name)

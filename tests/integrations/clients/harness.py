@@ -14,6 +14,7 @@ URL, KEY, _folder, *TEXTS = sys.argv[1:]
 WS_URL = URL.replace("http", "ws", 1)
 FOLDER = Path(_folder)
 CARTESIA_VOICE = "f786b574-daa5-4673-aa0c-cbe3e8534c02"
+ELEVENLABS_VOICE = "JBFqnCBsd6RMkjVDRZzb"
 _HOST = urlsplit(URL).hostname
 
 

@@ -5,6 +5,7 @@ from harness import FOLDER, KEY, TEXTS, URL, report, save_pcm
 
 # isort: split
 import openai
+import soundfile
 
 client = openai.OpenAI(base_url=f"{URL}/v1", api_key=KEY)
 speech = client.audio.speech
@@ -20,7 +21,14 @@ with speech.with_streaming_response.create(
     *deltas, done = [json.loads(line.removeprefix("data: ")) for line in response.iter_lines() if line]
 save_pcm(5, b"".join(base64.b64decode(delta["audio"]) for delta in deltas), 24000)
 
+lengths = []
+for format in ("flac", "wav", "mp3", "opus"):
+    path = FOLDER / f"whole.{format}"
+    whole = request | {"extra_body": {"seed": 1, "stream": False}}
+    speech.create(input="Hello there.", response_format=format, **whole).write_to_file(path)
+    lengths.append([soundfile.info(path).frames, len(soundfile.read(path)[0])])
+
 try:
     speech.create(model="tts-1", voice="nobody", input="Hello.")
 except openai.APIStatusError as error:
-    report(last_event=done["type"], refusal=[error.status_code, error.code])
+    report(last_event=done["type"], refusal=[error.status_code, error.code], lengths=lengths)

@@ -1,14 +1,16 @@
 import asyncio
 
-from harness import CARTESIA_VOICE, KEY, TEXTS, URL, WS_URL, report, save_pcm, tokens
+from harness import CARTESIA_VOICE, ELEVENLABS_VOICE, KEY, TEXTS, URL, WS_URL, report, save_pcm, tokens
 
 # isort: split
+import aiohttp
 from pipecat.frames import frames
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator
 from pipecat.services.cartesia.tts import CartesiaTTSService
+from pipecat.services.elevenlabs.tts import ElevenLabsHttpTTSService, ElevenLabsTTSService
 from pipecat.services.openai.tts import OpenAITTSService
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
@@ -82,10 +84,19 @@ async def main():
     openai = OpenAITTSService(base_url=f"{URL}/v1", api_key=KEY, **PATIENT)
     settings = CartesiaTTSService.Settings(voice=CARTESIA_VOICE)
     cartesia = CartesiaTTSService(url=f"{WS_URL}/tts/websocket", api_key=KEY, settings=settings, **PATIENT)
-    report(
-        openai=await converse(0, openai, 24000, TEXTS[0]),
-        cartesia=await converse(1, cartesia, 16000, TEXTS[1], interrupted=TEXTS[2]),
-    )
+    settings = ElevenLabsTTSService.Settings(voice=ELEVENLABS_VOICE)
+    elevenlabs = ElevenLabsTTSService(url=WS_URL, api_key=KEY, settings=settings, **PATIENT)
+    async with aiohttp.ClientSession() as session:
+        settings = ElevenLabsHttpTTSService.Settings(voice=ELEVENLABS_VOICE)
+        http = ElevenLabsHttpTTSService(
+            base_url=URL, api_key=KEY, settings=settings, aiohttp_session=session, **PATIENT
+        )
+        report(
+            openai=await converse(0, openai, 24000, TEXTS[0]),
+            elevenlabs_http=await converse(1, http, 48000, TEXTS[1]),
+            cartesia=await converse(2, cartesia, 16000, TEXTS[2], interrupted=TEXTS[4]),
+            elevenlabs=await converse(3, elevenlabs, 8000, TEXTS[3], interrupted=TEXTS[4]),
+        )
 
 
 asyncio.run(main())
