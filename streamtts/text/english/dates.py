@@ -75,6 +75,6 @@ DATES = Rules(
          lambda match: say(f"{'' if match[1] else 'the '}{words(match[2], 'ordinal')} of")),
         (rf"\b{_DAY}\b(?<=\b{_MONTH}\s(?:\w++\s++to\s++)?\d++)(?<!\d{{4}}\s++to\s++\d++)(?![.,:]\d)",
          lambda match: say(words(match[0], "ordinal"))),
-        (r"\b([1-4])Q(\d\d)\b", r"Q\1 \2"),
+        (r"\b([1-4])Q(\d\d)\b", lambda match: say(f"the {words(match[1], 'ordinal')} quarter of {match[2]}")),
     ]
 )  # fmt: skip

@@ -79,6 +79,7 @@ RANGES = Rules(
     [
         (rf"-(?:(?<=[\d)] ?-)(?= ?{_SUM})|(?<=(?:=|\d ?[+×÷]) ?[\d.]++ ?-)(?= ?\d))", say("minus")),
         (r"(?<=\d )-(?= \d++\?)", say("minus")),
+        (r"(?<=\d ?)[x×](?= ?[\d.]++ ?(?:[cmk]?m[2²]?|ft|feet|inch(?:es)?|pixels)\b)", say("by")),
         (rf"[\-–](?<=(?:\d:\d\d|\d\s?{MERIDIEM}\.?|\d0s) ?.)(?= ?\d\d?(?::\d\d|\s?{MERIDIEM}|\d*0s))", say("to")),
         (r"[\-–](?<=\b\p{Lu}\p{Ll}{2,8}\.? \d\d? ?.)(?= ?\p{Lu}\p{Ll}{2,8}\.? \d\d?\b)", say("to")),
         (rf"[\-–](?<=(?:{_CURRENCY}{NUMBER}|\d) .)(?= {_CURRENCY}?(?<high>{NUMBER}))"
