@@ -140,4 +140,5 @@ class Speaker:
 
 
 def _is_silent(samples: np.ndarray) -> bool:
-    return bool(np.abs(samples).max(initial=0.0) < SILENCE_PEAK)
+    """One sample settles it for most speech."""
+    return not len(samples) or (abs(samples.item(0)) < SILENCE_PEAK and bool(np.abs(samples).max() < SILENCE_PEAK))

@@ -49,6 +49,7 @@ class AttentionTimer:
     def begin(self, piece: Piece, start_s: float) -> None:
         self._waiting += piece.words
         self._attended, self._step, self._start_s = [], 0, start_s
+        self._sent_s = max(self._sent_s, start_s)  # a pause may have been sent since the last word
 
     def advance(self, audio_s: float, attended: Sequence[int] = ()) -> list[Word]:
         """The words to send before the audio that brings the turn to `audio_s`. `attended` is that audio's."""

@@ -4,6 +4,7 @@ import asyncio
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from streamtts.config import load_config
 from streamtts.contract import messages
@@ -33,7 +34,11 @@ class Rig:
             events = [messages.Granted()]
             if isinstance(message.body, messages.Speak):
                 self.requests.append(message.body.request)
-                events = [Audio(np.full(PLAIN.sample_rate, LEVEL, np.float32)), Ending("stop", 0.0, VOICE.frames)]
+                attended = [1 + step * len(self.texts[-1]) // 50 for step in range(50)]
+                events = [
+                    Audio(np.full(PLAIN.sample_rate, LEVEL, np.float32), attended),
+                    Ending("stop", 0.0, VOICE.frames),
+                ]
             for event in events:
                 asyncio.get_running_loop().call_soon(self.link.receive, messages.Reply(message.id, event))
 
@@ -75,6 +80,14 @@ async def test_a_pause_is_exact_at_any_speed_counts_in_word_times_and_is_no_runa
     assert [word.text for word in words] == text.split()
     assert 0 <= words[-1].start - (1 / speed + 2.35) < 0.1
     assert done.reason == "stop" and rig.texts == ["Hold.", "Go."]
+
+
+@pytest.mark.parametrize("word_times", ["attention", "estimated"])
+async def test_words_with_no_sound_come_no_later_than_the_pause_before_them(word_times):
+    text = "One.\n\n## Two\n\n* * *\n\n<think>Hm.</think> - Three."
+    _, words, _ = await finish(Rig(replace(PLAIN, word_times=word_times)).open(text))
+    assert "".join(word.text for word in words).replace(" ", "") == "".join(text.split())
+    assert words[-2].start == pytest.approx(1 + 0.6 + 1 + 1, abs=0.05)
 
 
 async def test_volume_language_and_pronunciations_take_effect():

@@ -29,7 +29,7 @@ MAX_CONTEXT = 4096
 MIN_PATCHES = 4
 CACHED_VOICES = 128
 # The sounds that the model makes for a tag in its text.
-SOUNDS = r"(?i:\[(?:laughing|sigh|uhm|shh|(?:question|surprise|confirmation|dissatisfaction)-[a-z]{2,3})\])"
+SOUNDS = r"(?i:\[(?:laughing|sigh|uhm|shh|(?:question|surprise|dissatisfaction)-[a-z]{2,3})\])"
 
 
 class VoxCPM(Family):

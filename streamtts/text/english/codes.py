@@ -82,7 +82,7 @@ CODES = Rules(
     [
         (r"\b1-(8\d\d)-((?=[\d\-]*+[A-Z])[A-Z\d]++(?:-[A-Z\d]++)*+)\b", _vanity),
         (rf"(?<![\w\-.]|\d\s(?=\+))(?:{_PHONE})(?!\d|\s?{MEASURE})", _groups),
-        (r"(?<![\w.])(?=[\d.]*?\d{3})\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", _address),  # on the internet
+        (r"(?<![\w.])(?=[\d.]*?\d{3})\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", _address),  # an IP address
         (r"\b911\b(?<=(?i:call)\s911)", _groups),
         (rf"\b\d{{2,}}+(?<={_CODE_WORD}\d++)(?<=\d{{3}}|star\s++\d++)(?:[\-\s]\d{{3,}}+)*+"
          rf"(?![\w%]|[.,]\d|\s(?:{MEASURE}|{_COUNTED}))", _groups),
