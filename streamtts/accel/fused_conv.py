@@ -51,7 +51,8 @@ class FusedConvOps(Ops):
         out, channels = x.new_empty(rows, history + length, width), 32 if width % 64 else 64
         grid = (cdiv(width, channels), cdiv(history + length, 4096 // channels), rows)
         sizes = (x.stride(0), length, history, width, rate, lag, 4096 // channels, channels)
-        launch(conv.window, grid, x, snake, tails, out, *clock[:4], slope, *sizes)
+        streams = (clock.slots, clock.starts, clock.counts, clock.ends)
+        launch(conv.window, grid, x, snake, tails, out, *streams, slope, *sizes)
         if tails is not None:
             spread = (cdiv(history * width, 2048), rows)
             launch(conv.keep_tail, spread, out, tails, clock.slots, clock.counts, length, history, width, rate, 2048)
