@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -11,3 +13,8 @@ MODELS = {
     "voxcpm": "openbmb/VoxCPM2",
     "qwen3": "Qwen/Qwen3-TTS-12Hz-1.7B-Base",
 }
+
+
+def free_memory():
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,6 +1,5 @@
 """On a GPU, at full size: graphs agree with eager runs, and the Triton kernels with plain PyTorch."""
 
-import gc
 from unittest.mock import patch
 
 import numpy as np
@@ -10,27 +9,22 @@ import torch
 from streamtts.accel.compile import compile_targets
 from streamtts.accel.graphs import GraphRunner
 from streamtts.bench.step import prefill
-from streamtts.config.pipeline import EngineConfig, PipelineConfig
+from streamtts.config.pipeline import EngineConfig, PipelineConfig, VocoderConfig
 from streamtts.engine.scheduler import Batch
 from streamtts.models.family import Rows
 from streamtts.runtime.loading import build_engine, load_family
 from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder, doublings
-from tests.gpu.models import MODELS, needs_gpu
+from tests.gpu.models import MODELS, free_memory, needs_gpu
 
 pytestmark = needs_gpu
 DEVICE, CONTEXT, SHARED = torch.device("cuda:0"), 24, 16
 
 
 def load(name, **keys):
-    gc.collect()
-    torch.cuda.empty_cache()
+    """Tests hold one family at a time, so that several can run side by side on one card."""
+    free_memory()
     config = PipelineConfig(model=MODELS[name], random_weights=name != "nano", **keys)
     return config, load_family(config, DEVICE)
-
-
-@pytest.fixture(scope="module", params=MODELS)
-def tuned(request):
-    return request.param, *load(request.param)
 
 
 def distance(got, want):
@@ -43,8 +37,9 @@ def decode_batch(sequences):
     return Batch(list(sequences), [CONTEXT - 1] * size, [1] * size, size, [9] * size)
 
 
-def test_engine_graphs_equal_eager_runs_at_every_bucket(tuned):
-    _, config, family = tuned
+@pytest.mark.parametrize("name", MODELS)
+def test_engine_graphs_equal_eager_runs_at_every_bucket(name):
+    config, family = load(name)
     runner = build_engine(config, family, DEVICE, 256, 256 * 32 + 1024).runner
     with runner.graphs.active():
         sequences = [prefill(runner, slot, CONTEXT, 256, SHARED) for slot in range(255)]
@@ -72,9 +67,10 @@ def random_frames(family, *shape):
     )
 
 
-def test_vocoder_graphs_equal_eager_runs_at_every_bucket(tuned):
-    decoder = StreamDecoder(tuned[2], GraphRunner(DEVICE, 128), MAX_ROWS)
-    frames = random_frames(tuned[2], MAX_ROWS, 32)
+@pytest.mark.parametrize("name", MODELS)
+def test_vocoder_graphs_equal_eager_runs_at_every_bucket(name):
+    _, family = load(name)
+    decoder, frames = StreamDecoder(family, GraphRunner(DEVICE, 128), MAX_ROWS), random_frames(family, MAX_ROWS, 32)
     with decoder.graphs.active():
         decoder.capture(8)
         for rows in doublings(MAX_ROWS):
@@ -107,14 +103,27 @@ def hidden_states(config, family):
     return states
 
 
-def test_the_tuned_path_agrees_with_the_plain_one(tuned):
-    name, config, family = tuned
-    plain_config, plain = load(name, kernels=False, graphs=False, vocoder=type(config.vocoder)(dtype="float32"))
-    wanted = hidden_states(plain_config, plain)
-    errors = [distance(*pair) for pair in zip(hidden_states(config, family), wanted)]
-    fp8_errors = [distance(*pair) for pair in zip(hidden_states(*load(name, engine=EngineConfig(fp8=True))), wanted)]
+@pytest.mark.parametrize("name", MODELS)
+def test_the_kernels_hidden_states_agree_with_plain_ones(name):
+    wanted = hidden_states(*load(name, kernels=False, graphs=False))
+    error, fp8_error = (
+        max(map(distance, hidden_states(*load(name, engine=EngineConfig(fp8=fp8))), wanted)) for fp8 in (False, True)
+    )
+    print(f"{name}: hidden {error:.4f}, with FP8 {fp8_error:.4f}")
+    # bfloat16 rounds to 0.4% and FP8 to 6%, in each of up to 36 layers; a wrong kernel gives about 100%.
+    assert error < 0.05
+    assert fp8_error < 0.3
 
-    frames, decoder = random_frames(family, 3, 30), StreamDecoder(family, GraphRunner(DEVICE, 0), 3)
+
+@pytest.mark.parametrize("name", MODELS)
+def test_streamed_audio_agrees_with_one_plain_pass_in_float32(name):
+    _, plain = load(name, kernels=False, vocoder=VocoderConfig(dtype="float32"))
+    frames = random_frames(plain, 3, 30)
+    with torch.inference_mode():
+        whole = plain.codec.decode(torch.tensor(frames, device=DEVICE)).values[..., 0].clamp(-1, 1).cpu()
+    del plain
+    _, family = load(name)
+    decoder = StreamDecoder(family, GraphRunner(DEVICE, 0), 3)
     streamed, fed, rng = [[], [], []], [0, 0, 0], np.random.default_rng(0)
     with decoder.graphs.active():
         while rows := [row for row in range(3) if sum(map(len, streamed[row])) < 30 * family.codec.samples_per_frame]:
@@ -122,13 +131,9 @@ def test_the_tuned_path_agrees_with_the_plain_one(tuned):
             for feed, chunk in zip(feeds, decoder.decode(feeds)):
                 streamed[feed.slot].append(chunk)
                 fed[feed.slot] += feed.length
-        whole = plain.codec.decode(torch.tensor(frames, device=DEVICE)).values[..., 0].clamp(-1, 1)
-        audio_error = distance(np.array([np.concatenate(chunks) for chunks in streamed]), whole)
-    print(f"{name}: hidden {max(errors):.4f}, with FP8 {max(fp8_errors):.4f}, audio {audio_error:.4f}")
-    # bfloat16 rounds to 0.4% and FP8 to 6%, in each of up to 36 layers; a wrong kernel gives about 100%.
-    assert max(errors) < 0.05
-    assert max(fp8_errors) < 0.3
-    assert audio_error < 0.02
+    error = distance(np.array([np.concatenate(chunks) for chunks in streamed]), whole)
+    print(f"{name}: audio {error:.4f}")
+    assert error < 0.02
 
 
 @pytest.mark.parametrize("name", ["fish", "voxcpm"])

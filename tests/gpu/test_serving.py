@@ -5,7 +5,6 @@ the same test judges it on any other machine that is given the folder.
 """
 
 import asyncio
-import gc
 import os
 from contextlib import contextmanager
 from itertools import cycle, islice
@@ -19,7 +18,10 @@ import torch
 import streamtts_client
 from streamtts.bench import wer
 from streamtts.bench.sentences import SENTENCES
-from tests.gpu.models import MODELS, needs_gpu
+from streamtts.runtime.loading import DRIVER_BYTES
+from streamtts.text.packing import PAUSES_S
+from streamtts.text.tokens import Break
+from tests.gpu.models import MODELS, free_memory, needs_gpu
 from tests.serving import eventually, serving
 
 
@@ -46,20 +48,6 @@ async def speak_at_once(server, texts, voices=("default",), **options):
                 return np.frombuffer(b"".join([audio async for audio in turn]), "<i2")
 
         return await asyncio.gather(*(speak(seed, text) for seed, text in enumerate(texts)))
-
-
-@needs_gpu
-@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm", "qwen3"])
-async def test_each_family_streams_at_full_size_through_graphs_with_no_host_sync(name):
-    keys = {"random_weights": True, "random_frames": 20, "engine": {"max_batch": 8}, "warmups": ["cloning"]}
-    with serving(model=MODELS[name], **keys) as server:
-        family = server.pipeline.family
-        with only_graphs_and_no_host_sync(server.pipeline):
-            # The second sentence is spoken with the first as its reference.
-            clips = await speak_at_once(server, [SENTENCES[0] + " " + SENTENCES[1]] * 5, logprobs=name != "voxcpm")
-    for clip in clips:
-        assert len(clip) == pytest.approx(2 * 20 / family.frames_per_second * wer.RATE, abs=4)
-        assert clip.std() > 1
 
 
 async def speak_in_one_batch(server, texts):
@@ -98,46 +86,49 @@ async def test_whisper_understands_nano_on_a_gpu(path, turns, tmp_path):
     assert error <= 0.06
 
 
-@needs_gpu
-@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm"])
-async def test_each_family_serves_sixteen_streams_and_clones_the_longest_clip_in_24_gb(name):
-    gc.collect()
-    torch.cuda.empty_cache()
+@contextmanager
+def serving_within(memory_gb, model, **keys):
+    free_memory()
     torch.cuda.reset_peak_memory_stats()
+    # Left to itself the server would admit by its measured speed, which another test on the card lowers.
+    keys |= {"random_weights": True, "warmups": ["cloning"], "limits": {"turns": 16}}
     try:
-        with serving(model=MODELS[name], random_weights=True, random_frames=100, memory_gb=24) as server:
-            pipeline = server.pipeline
-            noise = np.random.default_rng(0).uniform(-0.1, 0.1, 60 * pipeline.info.reference_sample_rate).astype("f")
-            encoding = asyncio.run_coroutine_threadsafe(pipeline.encode(noise, "a minute of noise"), server.loop)
-            clips = await speak_at_once(server, SENTENCES[:16])
-            pipeline.voices["default"] = await asyncio.wrap_future(encoding)
-            clips += await speak_at_once(server, SENTENCES[:16])
+        with serving(model=model, memory_gb=memory_gb, **keys) as server:
+            yield server
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    print(f"{name}: PyTorch held at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
-    assert [round(len(clip) / wer.RATE * pipeline.family.frames_per_second) for clip in clips] == [100] * 32
-    assert torch.cuda.max_memory_reserved() < 24e9
+    print(f"{model}: PyTorch held at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
+    assert torch.cuda.max_memory_reserved() <= memory_gb * 1e9 - DRIVER_BYTES
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm", "qwen3"])
+async def test_each_family_serves_sixteen_streams_in_graphs_and_clones_the_longest_clip_in_24_gb(name):
+    with serving_within(24, MODELS[name], random_frames=50) as server:
+        pipeline = server.pipeline
+        with only_graphs_and_no_host_sync(pipeline):
+            pairs = await speak_at_once(server, [SENTENCES[0] + " " + SENTENCES[1]] * 5, logprobs=name != "voxcpm")
+        noise = np.random.default_rng(0).uniform(-0.1, 0.1, 60 * pipeline.info.reference_sample_rate).astype("f")
+        encoding = asyncio.run_coroutine_threadsafe(pipeline.encode(noise, "a minute of noise"), server.loop)
+        clips = await speak_at_once(server, SENTENCES[:16])
+        pipeline.voices["default"] = await asyncio.wrap_future(encoding)
+        clips += await speak_at_once(server, SENTENCES[:16])
+    sentence_s = 50 / pipeline.family.frames_per_second
+    wanted_s = [2 * sentence_s + PAUSES_S[Break.SENTENCE]] * 5 + [sentence_s] * 32
+    assert [len(clip) / wer.RATE for clip in pairs + clips] == pytest.approx(wanted_s, abs=1e-3)
+    assert min(clip.std() for clip in pairs + clips) > 1
 
 
 @needs_gpu
 @pytest.mark.parametrize("variant", ["CustomVoice", "Base"])
 async def test_the_small_qwen3_serves_eight_of_the_longest_segments_at_once_in_8_gb(variant):
-    gc.collect()
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
     # As many frames as such a segment reserves on real weights.
-    keys = {"random_weights": True, "random_frames": 630, "memory_gb": 8, "warmups": ["cloning"]}
-    try:
-        with serving(model=f"Qwen/Qwen3-TTS-12Hz-0.6B-{variant}", **keys) as server:
-            speaking = asyncio.create_task(speak_at_once(server, ["a few plain words " * 5] * 8))
-            await eventually(lambda: server.pipeline.stats().running == 8 or speaking.done())
-            assert not speaking.done()
-            clips = await speaking
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    print(f"{variant}: PyTorch held at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
+    with serving_within(8, f"Qwen/Qwen3-TTS-12Hz-0.6B-{variant}", random_frames=630) as server:
+        speaking = asyncio.create_task(speak_at_once(server, ["a few plain words " * 5] * 8))
+        await eventually(lambda: server.pipeline.stats().running == 8 or speaking.done())
+        assert not speaking.done()
+        clips = await speaking
     assert [round(len(clip) / wer.RATE * 12.5) for clip in clips] == [630] * 8
-    assert torch.cuda.max_memory_reserved() < 6.5e9  # the rest is the driver's
 
 
 @needs_gpu
@@ -152,7 +143,7 @@ async def test_the_small_qwen3_serves_eight_of_the_longest_segments_at_once_in_8
     ids=["plain", "eager", "float32", "float16"],
 )
 async def test_nano_speaks_at_its_usual_pace_under_other_settings(keys):
-    with serving(**keys) as server:
+    with serving(**keys | {"engine": {"max_batch": 8} | keys.get("engine", {})}) as server:
         clips = await speak_at_once(server, SENTENCES[:8])
     for text, clip in zip(SENTENCES, clips):
         assert 11 < len(text) / (len(clip) / wer.RATE) < 24
