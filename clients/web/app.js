@@ -90,7 +90,7 @@ for (const control of [$("modes"), controls.voice, controls.speed, controls.desc
 
 $("modes").onchange = () => ($("hint").textContent = HINTS[controls.mode.value]);
 
-controls.speed.oninput = () => ($("speed-value").textContent = `${controls.speed.valueAsNumber.toFixed(1)}×`);
+controls.speed.oninput = () => ($("speed-value").textContent = `${controls.speed.valueAsNumber.toFixed(2)}×`);
 
 $("stop").onclick = stop;
 

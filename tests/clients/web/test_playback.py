@@ -124,7 +124,7 @@ def test_the_keyboard_alone_picks_a_voice_speaks_and_stops_at_a_phones_width(pag
     with opened.value.expect_event("framesent") as start:
         for key in ["Tab", "Tab", "Tab", "s", "Tab", "ArrowRight", "Tab", "Enter"]:
             page.keyboard.press(key)
-    assert json.loads(start.value).items() >= {"voice": "slow", "speed": 1.1}.items()
+    assert json.loads(start.value).items() >= {"voice": "slow", "speed": 1.05}.items()
     page.keyboard.press("Escape")
     expect(page.locator("#status")).to_have_text("Stopped")
     page.keyboard.press("Control+Enter")
