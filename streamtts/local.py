@@ -16,7 +16,7 @@ from streamtts.contract.speech import ModelInfo, SpeechError
 from streamtts.models import registry
 from streamtts.runtime.device import running
 from streamtts.runtime.pipeline import Pipeline
-from streamtts.server.protocols.native import _ready
+from streamtts.server.protocols.native import ready
 from streamtts.session.service import Service
 from streamtts.session.turn import Turn
 from streamtts.voices.library import MAX_UPLOADS
@@ -63,7 +63,7 @@ async def _client(config: Config, pipeline: Pipeline, segments_at_once: int) -> 
     )
     async with running(config, pipeline) as device:
         service = Service(config, device.link())
-        yield _LocalClient(service, await _ready(service), segments_at_once)
+        yield _LocalClient(service, await ready(service), segments_at_once)
 
 
 class _LocalClient(sdk.Client):

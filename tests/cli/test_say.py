@@ -177,3 +177,11 @@ def test_a_dry_run_prints_the_segments_and_writes_nothing(tmp_path, capsys, monk
     main(["say", text, "--dry-run", "--pronunciations", "SQL=sequel", "-o", str(tmp_path / "out.wav")])
     assert capsys.readouterr().out.lower().splitlines() == ["it costs five dollars.", "ask sequel."]
     assert not any(tmp_path.iterdir())
+
+
+def test_a_book_with_a_word_that_the_model_cannot_read_is_refused_before_it_loads(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr("streamtts.local.narrator", lambda config: pytest.fail("the model was loaded"))
+    with pytest.raises(SystemExit, match="1"):
+        main(["say", "It goes on. " * 200 + "Да, он.", "-o", str(tmp_path / "out.wav")])
+    assert "Да" in capsys.readouterr().err

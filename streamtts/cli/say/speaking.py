@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from streamtts.contract.options import TurnOptions
 from streamtts_client.messages import Words
 
 PROGRESS_FROM_CHARS = 400
+# From this length, a word that the model cannot read would be met only after minutes of work.
+CHECKED_FROM_CHARS = 2000
 
 
 async def speak(where: str | Config, text: str | Iterator[str], options: dict[str, Any], outputs: Outputs) -> None:
@@ -23,6 +26,8 @@ async def speak(where: str | Config, text: str | Iterator[str], options: dict[st
     else:
         from streamtts.local import narrator  # This imports torch.
 
+        if isinstance(text, str) and len(text) >= CHECKED_FROM_CHARS:
+            deque(_segments(where, text, options), maxlen=0)
         opening = narrator(where)
     spoke = False
     async with opening as tts, tts.speak(text, **options) as turn, outputs.writing(turn) as write:
@@ -44,15 +49,18 @@ async def speak(where: str | Config, text: str | Iterator[str], options: dict[st
 
 
 def print_segments(config: Config, text: str | Iterator[str], options: dict[str, Any]) -> None:
+    segments = _segments(config, text if isinstance(text, str) else "".join(text), options)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
+    for segment in segments:
+        print(segment)
+
+
+def _segments(config: Config, text: str, options: dict[str, Any]) -> Iterator[str]:
     from streamtts.local import model_info  # This imports torch.
     from streamtts.text.segmenter import pieces
 
-    whole = text if isinstance(text, str) else "".join(text)
-    info = model_info(config.model)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
-    for piece in pieces(whole, info, TurnOptions(**options), config.pronunciations):
-        if piece.spoken:
-            print(piece.shown)
+    every_piece = pieces(text, model_info(config.model), TurnOptions(**options), config.pronunciations)
+    return (piece.shown for piece in every_piece if piece.spoken)
 
 
 class _Progress(tqdm):

@@ -40,11 +40,11 @@ _Message: Any = _Start | Text | Flush | End | Cancel
 
 async def tts(websocket: WebSocket) -> None:
     connection = Connection(websocket)
-    connection.send(to_json(await _ready(connection.service)))
+    connection.send(to_json(await ready(connection.service)))
     await connection.run(lambda frame: _handle(connection, frame))
 
 
-async def _ready(service: Service) -> Ready:
+async def ready(service: Service) -> Ready:
     info, config, device = service.info, service.config, service.link.description
     limits = msgspec.structs.asdict(config.limits) | msgspec.structs.asdict(config.timeouts)
     limits |= {"turns": device.seats, "queued_turns": device.queued_turns}
