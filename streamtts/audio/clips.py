@@ -27,9 +27,10 @@ _OPTIONS = {
     # Each track of an MP4 has an index, which each entry of its edit list would copy.
     "max_streams": "16",
     "advanced_editlist": "0",
-    # For WAV: no search for another format hidden in the samples, which takes 8 ms, and few, large packets.
+    # For WAV: no search for another format hidden in the samples, which takes 8 ms. The first packet is still
+    # searched, so packets are only as large as they must be to be few.
     "max_probe_packets": "0",
-    "max_size": "65536",
+    "max_size": "16384",
 }
 # The processor time that a clip may take, for each minute that it may last. Ordinary files need a tenth of it.
 WORK_S = 2.0
