@@ -22,13 +22,14 @@ class GraphRunner:
     BLAS workspace goes with the stream, and their graphs replay at the same time.
     """
 
-    def __init__(self, device: torch.device, max_graphs: int) -> None:
+    def __init__(self, device: torch.device, max_graphs: int, *, urgent: bool = False) -> None:
+        """An `urgent` runner's kernels go ahead of those that other runners have waiting."""
         self.device, self._api = device, runtime(device)
         self._max_graphs = max_graphs
         self._graphs: dict[Hashable, tuple[Any, list[Any], Any]] = {}
         self._graph_type = getattr(self._api, f"{device.type.upper()}Graph", None)
         self.enabled = self._graph_type is not None and max_graphs > 0
-        self._stream = self._api.Stream(device) if self._api else None
+        self._stream = self._api.Stream(device, -1 if urgent else 0) if self._api else None
         self._pool = self._api.graph_pool_handle() if self.enabled else None
         self.replays = self.eager_runs = 0
 

@@ -111,16 +111,17 @@ def _text_head(config: PipelineConfig, family: Family, device: torch.device) -> 
 
 
 def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device, slots: int) -> Vocoder:
+    graphs = _graph_runner(config, device, urgent=True)  # listeners wait for its work, and the engine runs a step ahead
     # A stream outlives its engine slot until its last chunk is decoded.
-    decoder = StreamDecoder(family, _graph_runner(config, device), slots + min(slots, MAX_ROWS))
+    decoder = StreamDecoder(family, graphs, slots + min(slots, MAX_ROWS))
     policy = ChunkPolicy(config.vocoder, family.info.sample_rate, family.codec.samples_per_frame, decoder.lag_samples)
     with decoder.graphs.active():
         decoder.capture(policy.max_frames)
     return Vocoder(decoder, policy, family.stacks[0].ops.ragged)
 
 
-def _graph_runner(config: PipelineConfig, device: torch.device) -> GraphRunner:
-    return GraphRunner(device, config.max_graphs if config.graphs else 0)
+def _graph_runner(config: PipelineConfig, device: torch.device, *, urgent: bool = False) -> GraphRunner:
+    return GraphRunner(device, config.max_graphs if config.graphs else 0, urgent=urgent)
 
 
 def _limit_memory(config: PipelineConfig, device: torch.device) -> int:

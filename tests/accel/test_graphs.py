@@ -35,7 +35,7 @@ def npu(monkeypatch):
         with recording:
             yield
 
-    api = SimpleNamespace(NPUGraph=RecordedGraph, graph=graph, graph_pool_handle=object, Stream=lambda device: None)
+    api = SimpleNamespace(NPUGraph=RecordedGraph, graph=graph, graph_pool_handle=object, Stream=lambda *args: None)
     api.stream, api.set_device, api.synchronize = nullcontext, lambda device: None, lambda: None
     monkeypatch.setattr(torch, "npu", api, raising=False)
     # PyTorch has no such device without Ascend's package, so tensors stay where they are.
