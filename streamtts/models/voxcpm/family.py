@@ -28,6 +28,8 @@ VAE_FILE = "audiovae.pth"
 MAX_CONTEXT = 4096
 MIN_PATCHES = 4
 CACHED_VOICES = 128
+# A voice is embedded in blocks of this many patches, as cuBLAS chooses its kernels anew for each shape.
+VOICE_BLOCK = 128
 # The sounds that the model makes for a tag in its text.
 SOUNDS = r"(?i:\[(?:laughing|sigh|uhm|shh|(?:question|surprise|dissatisfaction)-[a-z]{2,3})\])"
 
@@ -152,5 +154,6 @@ class VoxCPM(Family):
         return torch.cat([embedding, patches.flatten(1), self.audio_flag.expand(len(patches), 1)], 1)
 
     def _embed_voice(self, patches: bytes) -> Tensor:
-        array = np.frombuffer(patches, np.float32).reshape(-1, *self.frame_shape).copy()
-        return self._embed_patches(upload(array, self.device))
+        array = np.frombuffer(patches, np.float32).reshape(-1, *self.frame_shape)
+        padding = 0 if self.device.type == "cpu" else -len(array) % VOICE_BLOCK
+        return self._embed_patches(upload(np.pad(array, [(0, padding), (0, 0), (0, 0)]), self.device))[: len(array)]
