@@ -14,7 +14,7 @@ ClipEncoder = Callable[[Tensor, Tensor], Tensor]
 RunClip = Callable[[ClipEncoder, Tensor, int], Tensor]
 
 # Longer clips run eagerly: they keep the GPU busy anyway, and their graphs would hold gigabytes for good.
-GRAPHED_S = [2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16]
+GRAPHED_S = [2, 3, 3.5, 4, 4.5, 5, 5.5, 6, 6.5, 7, 8, 9, 10, 11, 12, 14, 16]
 EAGER_STEP_S = 2
 
 
@@ -25,22 +25,23 @@ def as_is(encoder: ClipEncoder, samples: Tensor, multiple: int) -> Tensor:
 
 class ClipRunner:
     def __init__(self, graphs: GraphRunner, sample_rate: int) -> None:
-        self._graphs, self._sample_rate = graphs, sample_rate
+        self._graphs, self._eager_step = graphs, EAGER_STEP_S * sample_rate
+        self._sizes = [int(seconds * sample_rate) for seconds in GRAPHED_S]
         self._captured: set[ClipEncoder] = set()
         # TF32 changes some of a clip's codes. These flags are the whole process's, so they are never switched back.
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def run(self, encoder: ClipEncoder, samples: Tensor, multiple: int) -> Tensor:
-        seconds = -(-len(samples) // self._sample_rate)
-        seconds = bucket(seconds, GRAPHED_S) if seconds <= GRAPHED_S[-1] else seconds + -seconds % EAGER_STEP_S
-        return self._graphs.run(encoder, *_padded(samples, seconds * self._sample_rate, multiple)).cpu()
+        size = len(samples)
+        size = bucket(size, self._sizes) if size <= self._sizes[-1] else size + -size % self._eager_step
+        return self._graphs.run(encoder, *_padded(samples, size, multiple)).cpu()
 
     def capture(self, encoder: ClipEncoder, samples: Tensor, multiple: int) -> Tensor:
         """As `run`, after capturing the encoder's graphs: largest first, so that the rest fit in its memory."""
         if encoder not in self._captured:
             self._captured.add(encoder)
-            for seconds in reversed(GRAPHED_S):
-                self._graphs.capture(encoder, *_padded(samples, seconds * self._sample_rate, multiple))
+            for size in reversed(self._sizes):
+                self._graphs.capture(encoder, *_padded(samples, size, multiple))
         return self.run(encoder, samples, multiple)
 
 

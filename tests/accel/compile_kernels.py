@@ -44,6 +44,8 @@ def launch_everything(model, fp8):
             family.step(hidden, Rows(ints.long(), state, torch.empty(size, family.draws), *settings))
             frames = torch.empty(size, 1, *family.frame_shape, dtype=family.frame_dtype)
             family.codec.decode(frames, Chunk(StreamState(64), Clock(ints, ints, ints, ints, 1)))
+        if model == MODELS["voxcpm"]:  # its encoder has every kind of layer
+            family.encode(torch.empty(5 * family.info.reference_sample_rate))
 
 
 def main(capability):

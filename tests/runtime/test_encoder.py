@@ -44,7 +44,7 @@ def test_clips_of_any_length_come_in_few_shapes_and_each_short_one_has_a_graph(m
     for length in [*range(1, 60_000, 199), 2000, 2001, 16_000, 16_001]:
         runner.run(encoder, torch.ones(length), 48)
     assert {size for length, size in sizes.items() if length <= 16_000} == set(captured)
-    assert len(set(sizes.values())) < 40
+    assert len(set(sizes.values())) < 50
     assert all(size % 48 == 0 and length <= size < length + 2048 for length, size in sizes.items())
 
 
