@@ -57,11 +57,12 @@ class Passage:
         for pattern, new in rules.rules:
             if first := pattern.search(self.text):
                 matches = pattern.finditer(self.text, first.start())
-                self.replace((*match.span(), new(match) if callable(new) else match.expand(new)) for match in matches)
+                self.replace((m.start(), m.end(), new(m) if callable(new) else m.expand(new)) for m in matches)
 
     def replace(self, edits: Iterable[tuple[int, int, str]]) -> None:
         """Each edit is a start, an end and new text. They come in order, and do not overlap."""
-        edges, kept, index, done, shift = self._edges, [], 0, 0, 0
+        kept: list[str] = []
+        edges, index, done, shift = self._edges, 0, 0, 0
         for start, end, new in edits:
             while index < len(edges) and (edge := edges[index]) < end:
                 if edge > start:  # an edit that spans tokens shares its words out in proportion

@@ -24,6 +24,7 @@ def said(text):
         ("open 24/7", "open twenty-four seven"),
         ("version 1.2.3", "version one dot two dot three"),
         ("COVID-19", "covid nineteen"),
+        ("2 000 000", "two million"),
         ("the 2000s", "the two thousands"),
         ("Henry VIII, World War II, Chapter XIV", "henry the eighth, world war two, chapter fourteen"),
         ("World War I ended", "world war one ended"),

@@ -21,8 +21,8 @@ Speed = Annotated[float, Meta(ge=0.25, le=4)]
 Volume = Annotated[float, Meta(ge=0, le=4)]
 Language = Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,4}\Z")]  # a BCP 47 tag
 # A word or phrase as it is written, and what to say for it.
-Phrase = Annotated[str, Meta(pattern=r"\S", max_length=100)]
-Pronunciation = Annotated[str, Meta(max_length=200)]
+Phrase = Annotated[str, Meta(pattern=r"\S", max_length=100, description="text of 1 to 100 characters")]
+Pronunciation = Annotated[str, Meta(max_length=200, description="text of up to 200 characters")]
 Pronunciations = Annotated[dict[Phrase, Pronunciation], Meta(max_length=1000)]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Temperature = Annotated[float, Meta(ge=0, le=2)]

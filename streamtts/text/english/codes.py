@@ -80,6 +80,7 @@ ADDRESSES = Rules(
 )  # fmt: skip
 CODES = Rules(
     [
+        (r"(?<![\w.,+]|\d\s)[1-9]\d{0,2}(?: \d{3})++(?<=000)\b", lambda match: match[0].replace(" ", ",")),  # no phone
         (r"\b1-(8\d\d)-((?=[\d\-]*+[A-Z])[A-Z\d]++(?:-[A-Z\d]++)*+)\b", _vanity),
         (rf"(?<![\w\-.]|\d\s(?=\+))(?:{_PHONE})(?!\d|\s?{MEASURE})", _groups),
         (r"(?<![\w.])(?=[\d.]*?\d{3})\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", _address),  # an IP address
