@@ -169,7 +169,7 @@ class Http:
         target, endpoint = self._target, self._endpoint
         if target.protocol == "openai":
             path = "/v1/audio/speech"
-            fields = {"input": speech.text, "voice": speech.voice, "reference": speech.reference}
+            fields: dict[str, Any] = {"input": speech.text, "voice": speech.voice, "reference": speech.reference}
             fields |= {"response_format": target.format, "speed": target.speed}
         else:
             path = f"/v1/text-to-speech/{quote(speech.voice)}/stream?output_format={_ELEVENLABS_FORMATS[target.format]}"

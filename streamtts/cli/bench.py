@@ -114,8 +114,9 @@ def _timed_runs(args: argparse.Namespace, lines: list[Prompt], workers: int) -> 
 def _target(args: argparse.Namespace, lines: list[Prompt], settings: dict[str, Any]) -> Target:
     protocol = args.protocol or settings.get("protocol", "native")
     format = args.format or settings.get("format") or FORMATS[protocol][0]
+    settings = settings | {"protocol": protocol, "format": format}
     target = Target(
-        **settings | {"protocol": protocol, "format": format},
+        **settings,
         url=args.url,
         voices=(args.voice or "default",),
         seed=args.seed,

@@ -12,7 +12,7 @@ from streamtts.layers.transformer import Transformer, rope_table
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import Family, Prompt, Rows, Step
 from streamtts.models.qwen3.codec import Decoder
-from streamtts.models.qwen3.config import BOOKS, CODEC, CODES, GENERATION, HUB_IDS, released, stack_shape
+from streamtts.models.qwen3.config import BOOKS, CODEC, CODES, GENERATION, HUB_IDS, Config, released, stack_shape
 from streamtts.models.qwen3.embeddings import Embeddings
 from streamtts.models.qwen3.encoder import Encoder
 from streamtts.models.qwen3.predictor import Predictor
@@ -53,7 +53,7 @@ class Qwen3(Family):
         if checkpoint.dtype == torch.float16:
             raise StartupError("Qwen3-TTS overflows in float16: set engine.dtype to bfloat16 or float32")
         config, weights = checkpoint.config["talker_config"], checkpoint.weights().under("talker.")
-        generation = GENERATION | checkpoint.json(GENERATION_FILE, GENERATION)
+        generation: Config = GENERATION | checkpoint.json(GENERATION_FILE, GENERATION)
         self.ops, self.device = weights.ops, weights.device
         self.input_width = self.hidden_width = width = config["hidden_size"]
         self.context = min(config["max_position_embeddings"], MAX_CONTEXT)
