@@ -33,14 +33,16 @@ def step_ms(family: Family, rows: int, requests: int) -> float:
     runner.row_buckets = batch_buckets(rows)
     runner.token_buckets = batch_buckets(rows + config.engine.prefill_positions(rows))
     runner.backbone.graphs_prefill = True
-    output = torch.zeros(rows, OUTPUT_SCALARS + family.frame_shape[0])
-    OutputFields.of(output).valid.fill_(1)
+    output = torch.zeros(rows, OUTPUT_SCALARS + 1 + family.frame_shape[0])
+    OutputFields.of(output, heads=1).valid.fill_(1)
+
+    outputs = {size: output[:size] for size in runner.row_buckets}
 
     def replay(function: Any, inputs: torch.Tensor, *args: Any) -> Any:
-        return output[: inputs.shape[1]], None
+        return outputs.get(inputs.shape[1]), None
 
     runner.graphs.run = replay
-    prompts = [family.prompt(text[:30], family.voices["default"], "") for text in SENTENCES]  # 30 tokens, as for BPE
+    prompts = [family.prompt(text[:30], family.voices["fast"], "") for text in SENTENCES]  # 30 tokens, as for BPE
     ids, rng, owed, spent_s = itertools.count(), random.Random(0), requests, 0.0
     for step in range(SETTLING_STEPS + STEPS):
         arrivals = [

@@ -1,6 +1,5 @@
 """Numba kernels, each with a twin in `accel.plain`. They check no bounds, and run on one core without the GIL."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -9,23 +8,11 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy import float32, ndarray
 
+from streamtts.accel.jit import kernel
+
 LINE_BYTES = 64
 # The CPU's own prefetcher stops at the end of each page.
 AHEAD_BYTES = 4096
-
-
-def kernel(signature: str) -> Callable[[Callable[..., Any]], Any]:
-    """With a signature it compiles on import, so never while someone listens."""
-
-    def build(function: Callable[..., Any]) -> Any:
-        # Sums may be reordered, which lets them vectorise, but NaN and infinity keep their meaning.
-        options: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-        try:
-            return numba.njit(signature, cache=True, **options)(function)
-        except Exception:  # the cache is damaged or has nowhere to go; any other fault is raised again below
-            return numba.njit(signature, **options)(function)
-
-    return build
 
 
 def _define_prefetch(typing_context: Any, address: Any) -> Any:

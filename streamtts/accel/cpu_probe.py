@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32, ndarray
 from torch import Tensor
 
-from streamtts.accel.cpu_kernels import kernel
+from streamtts.accel.jit import kernel
 from streamtts.accel.plain import Paging
 
 

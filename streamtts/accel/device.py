@@ -132,6 +132,28 @@ class HostBuffer:
         return array
 
 
+class SlotTable:
+    """Int32 [slots, columns], written on the host at no cost to torch, and sent to the device in one copy.
+
+    A copy that is still in flight may take a new row early. So a row is written only when no launched step uses it.
+    """
+
+    def __init__(self, slots: int, columns: int, device: torch.device) -> None:
+        self.on_device = torch.zeros(slots, columns, dtype=torch.int32, device=device)
+        self._staged = torch.zeros(slots, columns, dtype=torch.int32, pin_memory=runtime(device) is not None)
+        self._rows, self._changed = self._staged.numpy(), False
+
+    def write(self, slot: int, values: list[int]) -> None:
+        self._rows[slot, : len(values)], self._changed = values, True
+
+    def send(self) -> bool:
+        """Whether anything had changed."""
+        if changed := self._changed:
+            self.on_device.copy_(self._staged, non_blocking=True)
+            self._changed = False
+        return changed
+
+
 class Fence:
     """Marks the work enqueued so far on this thread's stream, to wait for it later."""
 

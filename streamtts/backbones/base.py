@@ -40,6 +40,9 @@ class Backbone(KVCache, Protocol):
     graph_contexts: Sequence[int]
     graphs_prefill: bool
 
+    def commit(self) -> None:
+        """Gives the device what `admit` has reserved since the last call. It comes before every forward pass."""
+
     def bind(
         self, slots: Tensor, positions: Tensor, context: int, spans: tuple[Span, ...]
     ) -> Sequence[Callable[[Tensor], Tensor]]:

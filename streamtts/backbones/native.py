@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from streamtts.accel.device import upload
+from streamtts.accel.device import SlotTable
 from streamtts.accel.plain import Paging, Scaled, Span
 from streamtts.backbones.base import MAX_PADDING
 from streamtts.backbones.pages import PAGE, Pages
@@ -29,9 +28,16 @@ class NativeBackbone:
             like.new_empty(s.shape.layers, self.positions + MAX_PADDING, 2, s.shape.kv_heads, s.shape.head_dim).unbind()
             for s in stacks
         ]
-        self._table = like.new_zeros(slots + 1, context + PAGE, dtype=torch.int32)
-        self._table[slots, :MAX_PADDING] = torch.arange(self.positions, self.positions + MAX_PADDING)
-        self._shared = like.new_zeros(slots + 1, dtype=torch.int32)
+        # For each slot, how many of its positions were cached, and then its pages.
+        self._leases = SlotTable(slots + 1, 2 + -(-context // PAGE), like.device)
+        self._leases.write(slots, [0, *range(self._pages.count, self._pages.count + MAX_PADDING // PAGE)])
+        self._lease_cached, self._lease_pages = self._leases.on_device[:, 0], self._leases.on_device[:, 1:, None]
+        # The same as the kernels take it, with a row of the pool for each position.
+        self._offsets = torch.arange(PAGE, dtype=torch.int32, device=like.device)
+        self._shared = self._offsets.new_zeros(slots + 1)
+        self._table_by_page = self._offsets.new_zeros(*self._lease_pages.shape[:2], PAGE)
+        self._table = self._table_by_page.flatten(1)
+        self.commit()
         # Each is shown its layer's queries, as they attend, and the pool that they attend to.
         self.watchers: dict[Layer, Callable[[Tensor, Tensor, Paging], None]] = {}
         self.graphs_prefill = stacks[0].ops.ragged
@@ -48,13 +54,7 @@ class NativeBackbone:
         if reserved is None:
             return None
         pages, cached = reserved
-        try:
-            rows = (np.array(pages, np.int32)[:, None] * PAGE + np.arange(PAGE, dtype=np.int32)).ravel()
-            self._table[slot, : len(rows)] = upload(rows, self._table.device)
-            self._shared[slot].fill_(cached)
-        except Exception:
-            self._pages.release(slot)
-            raise
+        self._leases.write(slot, [cached, *pages])
         return cached
 
     def share_prefix(self, slot: int) -> None:
@@ -62,6 +62,11 @@ class NativeBackbone:
 
     def release(self, slot: int) -> None:
         self._pages.release(slot)
+
+    def commit(self) -> None:
+        if self._leases.send():
+            torch.add(self._offsets, self._lease_pages, alpha=PAGE, out=self._table_by_page)
+            self._shared.copy_(self._lease_cached)
 
     def bind(
         self, slots: Tensor, positions: Tensor, context: int, spans: tuple[Span, ...]

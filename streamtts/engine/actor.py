@@ -75,16 +75,18 @@ class Engine(Actor[Request | Abort, StepOutput]):
         self.on_step(output.step_s)
         # A sequence that ended while this step was in flight has a row in it, which is dropped.
         kept = [row for row, valid in enumerate(result.valid) if valid and not sequences[row].over]
-        output.ids, output.frames = [sequences[row].request.id for row in kept], result.frames[kept]
+        output.ids, output.frames = [sequences[row].request.id for row in kept], result.frames.take(kept, 0)
         if result.drawn is not None:
             for sequence, codes, logprobs, forced in zip(sequences[: len(result.valid)], *result.drawn):
                 if sequence.request.logprobs and not sequence.over:
                     lists = codes.astype(int).tolist(), logprobs.tolist(), forced.astype(bool).tolist()
                     output.drawn.append(Drawn(sequence.request.id, *lists))
-        if result.attended is not None:
-            for sequence, token in zip(sequences, result.attended[:, 0].tolist()):
-                if sequence.request.word_times and (ends := sequence.request.prompt.text_ends) and not sequence.over:
-                    output.attended[sequence.request.id] = ends[token]
+        if result.attended.size:
+            output.attended = {
+                request.id: request.prompt.text_ends[token]
+                for sequence, token in zip(sequences, result.attended[:, 0].tolist())
+                if (request := sequence.request).word_times and request.prompt.text_ends and not sequence.over
+            }
         self.scheduler.settle(flight.batch, result.done)
 
     def _survive(self, error: Exception) -> str:

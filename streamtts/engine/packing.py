@@ -32,15 +32,17 @@ class RowFields(NamedTuple):
 
 
 class OutputFields(NamedTuple):
-    """The head's output: float32 [rows, fields + frame]."""
+    """The head's output: float32 [rows, fields + heads + frame]."""
 
     valid: Any
     done: Any
+    attended: Any  # [rows, heads]: see `Probe`
     frame: Any  # [rows, values]
 
     @classmethod
-    def of(cls, packed: Any) -> "OutputFields":
-        return cls._make([*packed.T[:OUTPUT_SCALARS], packed[:, OUTPUT_SCALARS:]])
+    def of(cls, packed: Any, heads: int) -> "OutputFields":
+        rest = packed[:, OUTPUT_SCALARS:]
+        return cls._make([*packed.T[:OUTPUT_SCALARS], rest[:, :heads], rest[:, heads:]])
 
 
-ROW_SCALARS, OUTPUT_SCALARS = len(RowFields._fields) - 1, len(OutputFields._fields) - 1
+ROW_SCALARS, OUTPUT_SCALARS = len(RowFields._fields) - 1, len(OutputFields._fields) - 2

@@ -6,7 +6,7 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
-from streamtts.accel.device import HostBuffer
+from streamtts.accel.device import SlotTable
 from streamtts.accel.plain import Paging
 from streamtts.accel.probe import pick_locate
 from streamtts.backbones.native import NativeBackbone
@@ -32,9 +32,7 @@ class Probe:
     def __init__(self, family: Family, backbone: NativeBackbone, slots: int, heads: list[Head]) -> None:
         like, layers = family.stacks[0].norm.gain, [layer for stack in family.stacks for layer in stack.layers]
         self._locate = pick_locate(family.stacks[0].ops, like)
-        self._texts = like.new_zeros(slots + 1, 2, dtype=torch.int32)  # the last is the padding's, and stays empty
-        self._staged_texts, self._host_texts = HostBuffer(like.device, torch.int32).view(slots + 1, 2)
-        self._host_texts.fill(0)
+        self.texts = SlotTable(slots + 1, 2, like.device)  # the last is the padding's, and stays empty
         # After a forward pass, the token of its text that each head of each decoding row attended to most.
         self.attended = like.new_zeros(slots, len(heads), dtype=torch.int32)
         for layer in {head.layer for head in heads}:
@@ -44,9 +42,7 @@ class Probe:
 
     def admit(self, slot: int, request: Request) -> None:
         length = len(request.prompt.text_ends) if request.word_times else 0
-        # A copy that is still in flight may take this row early. That is harmless, as no launched step has the slot.
-        self._host_texts[slot] = request.prompt.text_start, length
-        self._texts.copy_(self._staged_texts, non_blocking=True)
+        self.texts.write(slot, [request.prompt.text_start, length])
 
     def _watch(self, first_head: int, out: Tensor, q: Tensor, pool: Tensor, paging: Paging) -> None:
-        self._locate(q, pool, paging, self._texts, first_head, out)
+        self._locate(q, pool, paging, self.texts.on_device, first_head, out)

@@ -3,11 +3,15 @@
 A step has two halves, each a function of tensors with its own graphs. `_forward` takes a flat batch of tokens,
 decoding and prefilling alike, through the backbone. `_step` turns each row's last hidden state into a frame, and
 leaves the next input on the device, so the following step can be launched before the host has seen this one.
+
+Every torch call gives up the GIL, and so does NumPy on all but small arrays. Getting it back from the vocoder or the
+link takes far longer than the call, so a step makes few, and an admission only writes to host memory.
 """
 
 import time
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import accumulate, cycle
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +24,8 @@ from streamtts.accel.plain import GREEDY_BELOW, Span
 from streamtts.backbones.base import MAX_PADDING, Backbone
 from streamtts.engine.packing import OUTPUT_SCALARS, ROW_SCALARS, OutputFields, RowFields, TokenFields
 from streamtts.engine.probe import Probe
-from streamtts.engine.randomness import uniform
+from streamtts.engine.prompts import Prompts
+from streamtts.engine.randomness import fill_uniform
 from streamtts.engine.scheduler import Batch, Sequence
 from streamtts.models.family import Family, Rows, Step
 
@@ -31,11 +36,11 @@ def batch_buckets(largest: int) -> list[int]:
 
 
 class Buffers(NamedTuple):
+    codes: HostBuffer
     tokens: HostBuffer
     rows: HostBuffer
     output: HostBuffer
     drawn: HostBuffer
-    attended: HostBuffer
 
 
 @dataclass
@@ -45,7 +50,6 @@ class Flight:
     fence: Fence
     output: np.ndarray
     drawn: np.ndarray | None
-    attended: np.ndarray | None
 
 
 class Result(NamedTuple):
@@ -53,7 +57,7 @@ class Result(NamedTuple):
     done: list[bool]
     frames: np.ndarray
     drawn: np.ndarray | None  # see `describe_draws`
-    attended: np.ndarray | None  # [rows, heads]: see `Probe`
+    attended: np.ndarray  # [rows, heads]: see `Probe`
 
 
 class Runner:
@@ -76,7 +80,8 @@ class Runner:
         self._inputs = like.new_zeros(self._staging + prefill_chunk, family.input_width)
         self._hidden = like.new_zeros(most_tokens, family.hidden_width)
         self._state = like.new_zeros(self._staging, family.state_width, dtype=torch.int64)
-        self._prompts: dict[int, tuple[int, Tensor]] = {}
+        self._prompts = Prompts(family, graphs, self._inputs[self._staging :])
+        self._attended = probe.attended if probe else like.new_zeros(slots, 0, dtype=torch.int32)
         # For each slot, the row fields that stay the same from step to step.
         self._settings = np.zeros((ROW_SCALARS, self._staging), np.float32)
         settings = RowFields.of(self._settings)
@@ -84,24 +89,25 @@ class Runner:
         self._random_keys = np.zeros(self._staging, np.uint64)
         self._wants_logprobs = np.zeros(slots, bool)
         # Two sets take turns: the host fills or reads one while the device may still be using the other.
-        dtypes = (torch.int32, torch.float32, torch.float32, torch.float32, torch.int32)
+        dtypes = (torch.int64, torch.int32, torch.float32, torch.float32, torch.float32)
         self._buffers = cycle([Buffers(*(HostBuffer(device, dtype) for dtype in dtypes)) for _ in range(2)])
 
     def capture(self) -> None:
         """Largest first, so that the smaller graphs fit in the pool's memory."""
         for size in reversed(self.row_buckets):
-            rows, zeros = np.empty((ROW_SCALARS + self.family.draws, size), np.float32), np.zeros(size)
-            self._fill_rows(rows, np.arange(size), zeros, zeros)
+            rows = np.empty((ROW_SCALARS + self.family.draws, size), np.float32)
+            self._fill_rows(rows, np.arange(size), [0] * size, [1] * size)
             self.graphs.capture(self._step, torch.from_numpy(rows))
         for context in self.backbone.graph_contexts:
             for size in reversed(self.token_buckets):
                 tokens = np.empty((len(TokenFields._fields), size), np.int32)
                 self._pad_tokens(tokens)
                 self.graphs.capture(self._forward, torch.from_numpy(tokens), context, ())
+        self._prompts.capture()
 
     def admit(self, sequence: Sequence) -> None:
         request, slot = sequence.request, sequence.slot
-        self._prompts[slot] = sequence.fed, self.family.embed(request.prompt, sequence.fed)
+        self._prompts.admit(sequence)
         settings = RowFields.of(self._settings)
         settings.temperature[slot], settings.top_p[slot] = request.temperature, request.top_p
         settings.top_k[slot], settings.fixed_length[slot] = min(request.top_k, 1 << 24), request.fixed_length
@@ -112,34 +118,32 @@ class Runner:
     def launch(self, batch: Batch) -> Flight:
         launched_at_s, buffers = time.monotonic(), next(self._buffers)
         slots = np.array([sequence.slot for sequence in batch.sequences], np.intp)
-        starts, lengths = np.array(batch.starts, np.intp), np.array(batch.lengths, np.intp)
-        self._launch_forward(batch, slots, starts, lengths, buffers.tokens)
+        self.backbone.commit()
+        if self._probe:
+            self._probe.texts.send()
+        self._prompts.stage(batch, buffers.codes)
+        self._launch_forward(batch, slots, buffers.tokens)
         count, output, drawn = len(batch.steps), np.empty((0, OUTPUT_SCALARS), np.float32), None
         if count:
             rows, host_rows = buffers.rows.view(ROW_SCALARS + self.family.draws, bucket(count, self.row_buckets))
-            self._fill_rows(host_rows, slots[:count], np.array(batch.steps, np.intp), lengths[:count].cumsum() - 1)
+            self._fill_rows(host_rows, slots[:count], batch.steps, batch.lengths[:count])
             packed, step = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
             if self._wants_logprobs[slots].any():
                 drawn = buffers.drawn.download(describe_draws(step))
-        attended = buffers.attended.download(self._probe.attended) if self._probe else None
-        return Flight(batch, launched_at_s, Fence(self.graphs.device), output, drawn, attended)
+        return Flight(batch, launched_at_s, Fence(self.graphs.device), output, drawn)
 
     def resolve(self, flight: Flight) -> Result:
         flight.fence.wait()
-        output = OutputFields.of(flight.output)
+        output = OutputFields.of(flight.output, self._attended.shape[1])
         valid, done = output.valid.astype(bool).tolist(), output.done.astype(bool).tolist()
         frames = output.frame.astype(np.float32 if self.family.frame_dtype.is_floating_point else np.int64)
-        attended = None
-        if flight.attended is not None:
-            attended = flight.attended[: len(valid)].copy()
-            attended[flight.batch.decoding :] = 0  # the step that ends a prefill is not probed
+        attended = output.attended.astype(np.intp)
+        attended[flight.batch.decoding :] = 0  # the step that ends a prefill is not probed
         return Result(valid, done, frames.reshape(-1, *self.family.frame_shape), flight.drawn, attended)
 
-    def _launch_forward(
-        self, batch: Batch, slots: np.ndarray, starts: np.ndarray, lengths: np.ndarray, buffer: HostBuffer
-    ) -> None:
-        decoding, count, context = batch.decoding, int(lengths.sum()), int((starts + lengths).max())
+    def _launch_forward(self, batch: Batch, slots: np.ndarray, buffer: HostBuffer) -> None:
+        decoding, count, context = batch.decoding, sum(batch.lengths), max(map(add, batch.starts, batch.lengths))
         graphed = (
             bool(self.token_buckets)
             and context <= max(self.backbone.graph_contexts, default=0)
@@ -149,19 +153,13 @@ class Runner:
         tokens, host_tokens = buffer.view(len(TokenFields._fields), size)
         fields = TokenFields(*host_tokens)
         fields.slot[:decoding] = fields.source[:decoding] = slots[:decoding]
-        fields.position[:decoding] = starts[:decoding]
-        at, chunks = decoding, []
-        for sequence, start, length in zip(*(x[decoding:] for x in (batch.sequences, batch.starts, batch.lengths))):
-            first, embedded = self._prompts[sequence.slot]
-            chunks.append(embedded[start - first : start - first + length])
-            if start + length == sequence.prompt_length:
-                del self._prompts[sequence.slot]
+        fields.position[:decoding] = batch.starts[:decoding]
+        at = decoding
+        for sequence, start, length in batch.chunks:
             fields.slot[at : at + length] = sequence.slot
-            fields.position[at : at + length] = np.arange(start, start + length)
+            fields.position[at : at + length] = range(start, start + length)
             at += length
-        if chunks:
-            fields.source[decoding:count] = np.arange(self._staging, self._staging + count - decoding)
-            torch.cat(chunks, out=self._inputs[self._staging : self._staging + count - decoding])
+        fields.source[decoding:count] = range(self._staging, self._staging + count - decoding)
         if graphed:
             self._pad_tokens(host_tokens[:, count:])
             self.graphs.run(self._forward, tokens, bucket(context, list(self.backbone.graph_contexts)), ())
@@ -172,16 +170,17 @@ class Runner:
     def _pad_tokens(self, tokens: np.ndarray) -> None:
         """Padding tokens write to the backbone's scratch slot, which follows the real ones."""
         fields = TokenFields(*tokens)
-        fields.slot[:], fields.position[:], fields.source[:] = self._slots, np.arange(tokens.shape[1]) % MAX_PADDING, 0
+        fields.slot[:], fields.source[:] = self._slots, 0
+        fields.position[:] = [index % MAX_PADDING for index in range(tokens.shape[1])]
 
-    def _fill_rows(self, rows: np.ndarray, slots: np.ndarray, steps: np.ndarray, tokens: np.ndarray) -> None:
+    def _fill_rows(self, rows: np.ndarray, slots: np.ndarray, steps: list[int], lengths: list[int]) -> None:
         count = len(slots)
         # Padding rows own scratch slots, so no index repeats in a scatter.
-        slots = np.concatenate([slots, self._slots + np.arange(rows.shape[1] - count)])
-        rows[:ROW_SCALARS] = self._settings.take(slots, 1)
+        slots = np.append(slots, np.array(range(self._slots, self._slots + rows.shape[1] - count), np.intp))
+        self._settings.take(slots, 1, out=rows[:ROW_SCALARS], mode="clip")  # in any other mode it copies twice
         fields = RowFields.of(rows)
-        fields.step[:count], fields.token[:count] = steps, tokens
-        fields.uniform[:] = uniform(self._random_keys[slots], fields.step, self.family.draws)
+        fields.step[:count], fields.token[:count] = steps, list(accumulate(lengths, initial=-1))[1:]
+        fill_uniform(self._random_keys[slots], fields.step, fields.uniform)
 
     def _forward(self, tokens: Tensor, context: int, spans: tuple[Span, ...]) -> None:
         fields = TokenFields(*tokens)
@@ -202,6 +201,7 @@ class Runner:
         output = OutputFields(
             valid=step.valid | (ignored & (steps >= self.family.delay_steps)),
             done=step.done ^ ignored,
+            attended=self._attended[: len(slots)],
             frame=step.frame.flatten(1).float(),
         )
         temperatures = step.temperatures or [fields.temperature] * len(step.draws)

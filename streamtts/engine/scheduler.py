@@ -43,6 +43,11 @@ class Batch:
     # The step that each sequence takes. Only the last chunk can leave its prompt unfinished, and it takes none.
     steps: list[int] = field(default_factory=list)
 
+    @property
+    def chunks(self) -> list[tuple[Sequence, int, int]]:
+        """The sequence, start and length of each prefill chunk."""
+        return list(zip(*(column[self.decoding :] for column in (self.sequences, self.starts, self.lengths))))
+
 
 class Scheduler:
     def __init__(self, cache: KVCache, slots: int, prefill_chunk: int, prefix_cache: bool = True) -> None:

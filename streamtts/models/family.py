@@ -1,7 +1,7 @@
 """What the engine and the vocoder ask of a model family. A family never sees a socket or a scheduler."""
 
-import hashlib
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from torch import Tensor
 
 from streamtts.accel.clips import RunClip, as_is
+from streamtts.accel.device import upload
 from streamtts.contract.speech import ModelInfo, Reference
 from streamtts.layers.conv import Chunk, Signal
 from streamtts.layers.transformer import Transformer
@@ -42,16 +43,17 @@ class Prompt(Struct, frozen=True):
         ids = self.ids[: self.prefix]
         frames = b"" if self.frames is None else self.frames[: ids.count(AUDIO)].tobytes()
         vector = b"" if self.vector is None else self.vector.tobytes()
-        tokens = np.array([len(ids), *ids, *(self.second_ids or [])[: self.prefix]]).tobytes()
-        return hashlib.blake2b(tokens + frames + vector, digest_size=16).digest()
+        return array("i", [len(ids), *ids, *(self.second_ids or [])[: self.prefix]]).tobytes() + frames + vector
 
-    def arrays(self, start: int, empty_frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The ids from `start` on, and a frame for each of them: `empty_frame` at text positions."""
-        ids = np.array(self.ids[start:])
-        frames = np.repeat(empty_frame[None], len(ids), 0)
+    def codes(self, start: int, books: int) -> np.ndarray:
+        """Int64 [positions, 1 + books] from `start` on: each id, and its frame, or zeros at a text position."""
+        codes = np.full((len(self.ids) - start, 1 + books), 0, np.int64)
+        codes[:, 0] = self.ids[start:]
         if self.frames is not None:
-            frames[ids == AUDIO] = self.frames[self.ids[:start].count(AUDIO) :]
-        return ids, frames
+            places = [place for place, token in enumerate(self.ids[start:]) if token == AUDIO]
+            for place, frame in zip(places, self.frames[len(self.frames) - len(places) :], strict=True):
+                codes[place, 1:] = frame  # they are usually few, and indexing by an array would give up the GIL
+        return codes
 
 
 class Rows(NamedTuple):
@@ -124,6 +126,9 @@ class Family(ABC):
     primed_voices: int = 0
     # Whether the default voice is encoded from its take's audio, so that `prepare_clip` applies to it too.
     encodes_default: bool = False
+    # If a position's input depends only on its row of `Prompt.codes`: from such rows to inputs, with no host sync.
+    # The engine then embeds all the prompts of a step at once, in a graph.
+    embed_codes: Callable[[Tensor], Tensor] | None = None
     # Takes a clip as `encode` does, and gives the vector of a Reference. It must take the codec's sample rate.
     speaker_encoder: Callable[[Tensor, RunClip], Tensor] | None = None
 
@@ -144,9 +149,13 @@ class Family(ABC):
     def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
         """Runs on the event loop, so host work only. `language` is a BCP 47 tag, which a model is free to ignore."""
 
-    @abstractmethod
     def embed(self, prompt: Prompt, start: int) -> Tensor:
-        """Inputs [positions, input_width] for the prompt from `start` on, with no host sync."""
+        """Inputs [positions, input_width] for the prompt from `start` on, with no host sync.
+
+        A family overrides this, unless it has `embed_codes`.
+        """
+        assert self.embed_codes
+        return self.embed_codes(upload(prompt.codes(start, *self.frame_shape), self.stacks[0].rope.device))
 
     def forward(self, x: Tensor, stacks: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
         """Inputs to hidden states [tokens, hidden_width], for prompt and generated positions of many requests."""

@@ -1,7 +1,7 @@
 import numba
 import pytest
 
-from streamtts.accel.cpu_kernels import kernel
+from streamtts.accel.jit import kernel
 
 
 def double(x):

@@ -19,6 +19,7 @@ def transformer(positions, fp8=False):
 def paged(stack, x):
     backbone, length = NativeBackbone([stack], context=64, slots=1, positions=64), len(x)
     backbone.admit(0, length, b"", 0)
+    backbone.commit()
     return backbone.bind(torch.zeros(length).int(), torch.arange(length).int(), length, (Span(0, 0, length),))[0](x)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.backbones import native
+from streamtts.backbones.pages import Pages
 from tests.engine.harness import Driver, family_of
 
 BRIEF = {"max_frames": 3, "fixed_length": True}
@@ -20,7 +20,7 @@ def test_running_out_of_memory_at_admission_fails_that_request_alone(monkeypatch
         monkeypatch.undo()
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(native, "upload", fail_once)
+    monkeypatch.setattr(Pages, "reserve", fail_once)
     failed, waiting = driver.submit("go on.", **BRIEF), driver.submit("go on.", **BRIEF)
     driver.run()
     assert driver.endings[failed].outcome == "failed"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from torch.overrides import TorchFunctionMode
 
 from streamtts.accel.probe import locate
 from streamtts.engine import probe, runner
@@ -49,6 +50,21 @@ def test_graphs_give_what_eager_steps_give(build, eager, graphs_prefill):
     assert graphs.replays > 20
     assert (graphs.eager_runs == 0) == graphs_prefill
     driver.assert_all_free()
+
+
+def test_admitting_a_request_makes_no_torch_call():
+    """Each would wait for the GIL, between two steps of the device."""
+
+    class Refuse(TorchFunctionMode):
+        def __torch_function__(self, function, *args, **kwargs):
+            raise AssertionError(function)
+
+    family = family_of(kernels=False)
+    driver = Driver(family, head=HEAD)
+    driver.submit(TEXTS[0], family.voices["fast"], **FIELDS)
+    scheduler, runner = driver.engine.scheduler, driver.engine.runner
+    with Refuse():
+        runner.admit(scheduler.admit(scheduler.next_waiting()))
 
 
 def test_reading_a_result_before_its_fence_would_show(build, eager, monkeypatch):

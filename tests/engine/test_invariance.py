@@ -142,7 +142,8 @@ def test_an_exception_fails_only_its_own_batch(case, method, monkeypatch):
         monkeypatch.undo()
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(case.family, method, fail_once)
+    has_codes = method == "embed" and case.family.embed_codes
+    monkeypatch.setattr(case.family, "embed_codes" if has_codes else method, fail_once)
     driver.run()
     assert driver.endings[failed].outcome == "failed"
     case.assert_expected(driver.frames(waiting))

@@ -10,7 +10,7 @@ import pytest
 
 from streamtts.backbones.pages import PAGE, Pages
 from streamtts.engine.messages import Request
-from streamtts.engine.randomness import random_key, uniform
+from streamtts.engine.randomness import fill_uniform, random_key
 from streamtts.engine.scheduler import REMEMBERED_ABORTS, Scheduler
 from streamtts.models.family import Prompt
 
@@ -119,6 +119,11 @@ def test_aborts_of_unknown_ids_are_remembered_only_up_to_a_bound():
     scheduler.submit(request(0))
     scheduler.submit(request(1))
     assert [ended.id for ended in scheduler.take_ended()] == [1]
+
+
+def uniform(keys, steps, draws):
+    fill_uniform(keys, steps.astype(np.float32), out := np.empty((draws, len(keys)), np.float32))
+    return out
 
 
 def test_draws_are_uniform_and_differ_by_seed_segment_step_and_place():

@@ -55,7 +55,8 @@ def test_engine_graphs_equal_eager_runs_at_every_bucket(name):
                 replays = runner.graphs.replays
                 with patch.object(runner.graphs, "_graphs", graphs):
                     results.append((runner.resolve(runner.launch(batch)).frames, runner._hidden[:tokens].clone()))
-                assert runner.graphs.replays - replays == (2 if graphs else 0)
+                embeds = bool(batch.chunks and family.embed_codes)
+                assert runner.graphs.replays - replays == (2 + embeds if graphs else 0)
             assert torch.equal(results[0][1], results[1][1]), tokens
             assert np.array_equal(results[0][0], results[1][0]), tokens
 

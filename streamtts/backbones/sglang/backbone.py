@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class SGLangBackbone:
 
     def admit(self, slot: int, length: int, prefix_key: bytes, prefix_length: int) -> int | None:
         # The tree is keyed by token ids, which say nothing of a reference's audio. Each voice gets a branch instead.
-        prefix = RadixKey(array("q", range(prefix_length)), extra_key=prefix_key.hex())
+        prefix = RadixKey(array("q", range(prefix_length)), extra_key=blake2b(prefix_key).hexdigest())
         match = self.tree.match_prefix(MatchPrefixParams(prefix))
         lock, needed = self.tree.lock(match.last_device_node), length - match.device_prefix_len
         with ExitStack() as undo:
@@ -78,6 +79,9 @@ class SGLangBackbone:
         self._pool.free(lease.own)
         self._table.free_rows([lease.row])
         self.tree.unlock(lease.lock)
+
+    def commit(self) -> None:
+        """SGLang's pools are written at once."""
 
     def bind(
         self, slots: Tensor, positions: Tensor, context: int, spans: tuple[Span, ...]

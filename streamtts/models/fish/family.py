@@ -4,13 +4,11 @@ import math
 import re
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from streamtts.accel.clips import RunClip, as_is
-from streamtts.accel.device import upload
 from streamtts.accel.plain import GREEDY_BELOW
 from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.layers.transformer import Transformer, TransformerShape
@@ -128,13 +126,9 @@ class Fish(Family):
         ids = [*voice, *spoken.ids, *close, *turn("assistant"), self.marks["voice"]]
         return Prompt(ids, frames, prefix=len(voice), text_start=len(voice), text_ends=spoken.ends)
 
-    def embed(self, prompt: Prompt, start: int) -> Tensor:
-        ids, frames = prompt.arrays(start, np.zeros(BOOKS, np.int64))
-        tokens = upload(ids, self.device)
-        if AUDIO not in ids:
-            return F.embedding(tokens, self.text_table)
-        text, audio = F.embedding(tokens.clamp_min(0), self.text_table), self._embed_frames(upload(frames, self.device))
-        return torch.where(tokens[:, None] == AUDIO, audio, text)
+    def embed_codes(self, codes: Tensor) -> Tensor:
+        text = F.embedding(codes[:, 0].clamp_min(0), self.text_table)
+        return torch.where(codes[:, :1] == AUDIO, self._embed_frames(codes[:, 1:]), text)
 
     def step(self, hidden: Tensor, rows: Rows) -> Step:
         logits = self.ops.project(hidden, self.head)[:, None]

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from streamtts.accel.clips import RunClip, as_is
-from streamtts.accel.device import upload
 from streamtts.contract.speech import ModelInfo, Reference, SpeechError
 from streamtts.layers.transformer import Transformer, TransformerShape, rope_table
 from streamtts.layers.weights import Weights
@@ -148,13 +147,9 @@ class Higgs(Family):
         ids = [*voice, self.marks["text"], *tokens.ids, self.marks["audio"]]
         return Prompt(ids, rows, prefix=len(voice), text_start=len(voice) + 1, text_ends=tokens.ends)
 
-    def embed(self, prompt: Prompt, start: int) -> Tensor:
-        ids, rows = prompt.arrays(start, np.zeros(BOOKS, np.int64))
-        if AUDIO not in ids:
-            return F.embedding(upload(ids, self.device), self.text_table)
-        tokens = upload(ids, self.device)
-        text, audio = F.embedding(tokens.clamp_min(0), self.text_table), self._embed_rows(upload(rows, self.device))
-        return torch.where(tokens[:, None] == AUDIO, audio, text)
+    def embed_codes(self, codes: Tensor) -> Tensor:
+        text = F.embedding(codes[:, 0].clamp_min(0), self.text_table)
+        return torch.where(codes[:, :1] == AUDIO, self._embed_rows(codes[:, 1:]), text)
 
     def step(self, hidden: Tensor, rows: Rows) -> Step:
         logits = self.ops.project(hidden, self.head).unflatten(1, (BOOKS, AUDIO_VOCABULARY))

@@ -14,7 +14,7 @@ STRUCTURAL = ["<|im_start|>", "<|im_end|>", "<|voice|>", "<|semantic:7|>", "<|au
 def test_prompt_equals_the_reference_token_for_token(fish, recorded, name):
     text, transcript = cases.TURNS[name]
     prompt = fish.prompt(text, transcript and Reference(transcript, cases.codes(6)), "")
-    ids, frames = prompt.arrays(0, np.zeros(10, np.int64))
+    ids, frames = (codes := prompt.codes(0, 10))[:, 0], codes[:, 1:]
     ids = np.where(ids == AUDIO, frames[:, 0] + fish.tokenizer.special("<|semantic:0|>"), ids)
     assert ids.tolist() == recorded[f"{name}.prompt"].tolist()
 
