@@ -97,7 +97,7 @@ def test_whatever_the_attention_does_words_come_once_in_order_and_never_after_th
     text = f"## Hi!\n**Dr. Okafor** owes $3.14, “today”. {SENTENCE} 🎉"
     timer, audio_s, words, noise = AttentionTimer(25), 0.0, [], rng.choice([0, 0.2, 1])
     for piece in pieces(text):
-        timer.begin(piece, audio_s)
+        timer.begin(piece, audio_s := round(audio_s + piece.pause_s, 3))
         walk = [rng.randint(1, len(piece.spoken)) if rng.random() < noise else x for x in spoken_at_an_even_pace(piece)]
         ahead, at = rng.choice([0, 7]), 0
         while at < len(walk) and rng.random() < 0.98:
