@@ -1,7 +1,7 @@
 """Float samples as bytes at the client's rate: linear PCM, and the two telephone laws of G.711."""
 
 import os
-from typing import Any
+from typing import cast
 
 import numpy as np
 import soxr
@@ -50,7 +50,7 @@ class Telephone:
     def _open(self) -> None:
         import av
 
-        self._codec: Any = av.AudioCodecContext.create(f"pcm_{self._encoding}", "w")
+        self._codec = cast(av.AudioCodecContext, av.CodecContext.create(f"pcm_{self._encoding}", "w"))
         self._codec.sample_rate, self._codec.layout, self._codec.format = self._sample_rate, "mono", "s16"
 
     def push(self, samples: np.ndarray) -> bytes:
