@@ -72,3 +72,12 @@ async def test_a_model_with_a_speaker_encoder_is_given_the_vector_of_its_take(tm
     voice = pipeline.voices["default"]
     samples = family.codec.decode(torch.from_numpy(voice.frames)[None]).values[0, :, 0].clamp(-1, 1)
     torch.testing.assert_close(voice.vector, family.speaker_encoder(samples).numpy(), atol=1e-3, rtol=0)
+
+
+async def test_under_random_weights_it_is_a_reference_of_the_usual_length():
+    pipeline = Pipeline(PipelineConfig(device="cpu", random_weights=True, random_frames=3, warmups=()))
+    await pipeline.start()
+    await pipeline.stop()
+    voice = pipeline.voices["default"]
+    assert voice.text == default.TEXT
+    assert len(voice.frames) / pipeline.family.frames_per_second == pytest.approx(5, abs=0.05)

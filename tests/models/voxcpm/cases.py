@@ -8,6 +8,8 @@ import torch
 
 STEPS = 6
 STOP_SEEDS = range(12)
+# Steps and guidance. From 49 steps on, the solver skips more than its first.
+SOLVERS = [(2, 1.0), (6, 3.5), (50, 0.5)]
 
 
 class Case(NamedTuple):
@@ -27,9 +29,13 @@ CASES = {
 }
 
 
-def clip():
-    """Two patches and a part, so that the side of the padding matters."""
-    return np.random.RandomState(0).uniform(-0.8, 0.8, 6000).astype(np.float32)
+# Long enough that its last three patches are not all of it.
+LONG_CLIP = 12000
+
+
+def clip(samples=6000):
+    """By default two patches and a part, so that the side of the padding matters."""
+    return np.random.RandomState(0).uniform(-0.8, 0.8, samples).astype(np.float32)
 
 
 def latents():

@@ -5,5 +5,10 @@ from tests.models.voxcpm.tiny import write_checkpoint
 
 
 @pytest.fixture(scope="session")
-def voxcpm(tmp_path_factory):
-    return build(find(str(write_checkpoint(tmp_path_factory.mktemp("voxcpm")))))
+def voxcpm_folder(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("voxcpm"))
+
+
+@pytest.fixture(scope="session")
+def voxcpm(voxcpm_folder):
+    return build(find(str(voxcpm_folder)))

@@ -34,8 +34,8 @@ def load(folder):
     return tts
 
 
-def speak(tts, case, seed, clip_path, **limits):
-    """Streams a case through the public API, with known noise. Gives the prompt, the cap, the patches and the audio."""
+def speak(tts, case, seed, clip_path, streams=True, **limits):
+    """Speaks a case through the public API, with known noise. Gives the prompt, the cap, the patches and the audio."""
     model, steps, patches = tts.tts_model, itertools.count(), []
 
     def noise(size, **_):
@@ -50,7 +50,8 @@ def speak(tts, case, seed, clip_path, **limits):
         mock.patch("torch.randn", noise),
         mock.patch.object(model, "_inference", wraps=model._inference) as inference,
     ):
-        audio = np.concatenate(list(tts.generate_streaming(text, retry_badcase=False, **voice, **limits)))
+        generate = tts.generate_streaming if streams else lambda *args, **options: [tts.generate(*args, **options)]
+        audio = np.concatenate(list(generate(text, retry_badcase=False, **voice, **limits)))
     ids, _, features, is_audio = (tensor[0] for tensor in inference.call_args.args)
     return {
         "ids": ids.masked_fill(is_audio == 1, -1),
@@ -89,8 +90,13 @@ def record(folder):
     for name, case in cases.CASES.items():
         spoken = speak(tts, case, 0, path, min_len=cases.STEPS, max_len=cases.STEPS)
         recorded |= {f"{name}.{key}": spoken[key] for key in ("ids", "prompt_patches", "patches")}
-        if name == "transcribed_clone":
+    with mock.patch.object(sys.modules["librosa"], "load", lambda path, sr, mono: (cases.clip(cases.LONG_CLIP), sr)):
+        for name in ("clone", "transcribed_clone"):
+            spoken = speak(tts, cases.CASES[name], 0, path, streams=False, min_len=3, max_len=3)
             recorded[f"{name}.audio"] = spoken["audio"][::7]
+    for steps, guidance in cases.SOLVERS:
+        spoken = speak(tts, cases.CASES["plain"], 0, path, max_len=1, inference_timesteps=steps, cfg_value=guidance)
+        recorded[f"solver{steps}.patches"] = spoken["patches"]
     recorded["caps"] = [speak(tts, cases.CASES[name], 0, path)["cap"] for name in ("plain", "chinese")]
     recorded["lengths"] = [len(speak(tts, cases.CASES["plain"], seed, path)["patches"]) for seed in cases.STOP_SEEDS]
     # Every seventh sample: 7 shares no factor with a stride, so each phase of each layer is seen.

@@ -1,13 +1,17 @@
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
-from streamtts.contract.speech import Reference
+from streamtts.config.pipeline import PipelineConfig, SolverConfig
+from streamtts.contract.speech import Reference, SegmentRequest
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.registry import build, find
 from streamtts.models.voxcpm.local import euler_step, schedule, sinusoids
+from streamtts.runtime.loading import load_family
+from streamtts.runtime.pipeline import Pipeline
 from tests.models.voxcpm import cases, tiny
 from tests.models.voxcpm.cases import CASES
 from tests.models.voxcpm.driver import RECORDED, assert_matches, last_hidden, patches, prompt_for, rows_for, steps
@@ -18,9 +22,29 @@ def test_patches_equal_the_makers(voxcpm, name):
     assert_matches(patches(voxcpm, prompt_for(voxcpm, CASES[name])), f"{name}.patches")
 
 
-def test_audio_equals_the_makers_stream(voxcpm):
-    frames = patches(voxcpm, prompt_for(voxcpm, CASES["transcribed_clone"]))
-    assert_matches(voxcpm.codec.decode(frames[None]).values[0, ::7, 0], "transcribed_clone.audio")
+@pytest.mark.parametrize("name", ["clone", "transcribed_clone"])
+async def test_streamed_audio_equals_the_makers_whole_which_only_a_transcript_primes(voxcpm_folder, name, monkeypatch):
+    pipeline, case = Pipeline(PipelineConfig(model=str(voxcpm_folder), device="cpu", warmups=())), CASES[name]
+    family, step = pipeline.family, pipeline.family.step
+    monkeypatch.setattr(
+        family, "step", lambda hidden, rows: step(hidden, rows._replace(uniform=cases.uniform(0, int(rows.steps))))
+    )
+    pipeline.voices["default"] = Reference("", np.empty(0))  # so that none is recorded
+    await pipeline.start()
+    try:
+        reference = await pipeline.encode(cases.clip(cases.LONG_CLIP), case.transcript)
+        for _ in range(2):  # the second time, the primed state is a copy
+            segment = pipeline.speak(SegmentRequest(text=case.text, reference=reference), 3)
+            assert_matches(np.concatenate([audio.samples async for audio in segment])[::7], f"{name}.audio")
+    finally:
+        await pipeline.stop()
+
+
+@pytest.mark.parametrize(("count", "guidance"), cases.SOLVERS)
+def test_the_solvers_keys_act_as_the_makers_arguments(voxcpm_folder, count, guidance):
+    config = PipelineConfig(model=str(voxcpm_folder), solver=SolverConfig(steps=count, guidance=guidance))
+    family = load_family(config, torch.device("cpu"))
+    assert_matches(patches(family, prompt_for(family, CASES["plain"]), 1), f"solver{count}.patches")
 
 
 def test_speech_stops_where_the_makers_does_and_keeps_its_last_patch(voxcpm):
