@@ -20,7 +20,7 @@ FADE = 0.97
 SHORTEST_FIRST_CHUNK_S = 0.02
 # How long a new stream yields to those about to run dry. Under overload there always are some.
 LONGEST_YIELD_S = 2.0
-MAX_ROWS = 32
+MAX_ROWS = 32  # streams in one decode
 # From this many streams on, decodes are spaced by so much for each, unless a batch is full or a stream cannot wait.
 CROWD, SPACING_S, LONGEST_SPACING_S = 8, 0.0005, 0.03
 
@@ -65,7 +65,7 @@ class ChunkPolicy:
         self._alarms: list[tuple[float, int]] = []  # a heap of when a stream runs dry, and its id
         self._generating = 0  # streams that have not ended
         self._decoded_at_s = -math.inf
-        self._least_frames = 1
+        self._least_frames = 1  # in the chunk of a stream that is playing
 
     def add(self, stream: Stream) -> None:
         self.streams[stream.id] = self._awake[stream.id] = stream
@@ -129,9 +129,8 @@ class ChunkPolicy:
         return sorted(due, key=lambda stream: stream.dry_at_s or min(low_at_s, stream.yields_until_s))
 
     def sent(self, stream: Stream, samples: int, now_s: float) -> None:
-        if stream.dry_at_s is None or stream.dry_at_s < now_s:
-            stream.dry_at_s = now_s - stream.held_s
-        stream.dry_at_s += samples / self._sample_rate / stream.speed
+        starts_at_s = now_s - stream.held_s if stream.dry_at_s is None else max(stream.dry_at_s, now_s)
+        stream.dry_at_s = starts_at_s + samples / self._sample_rate / stream.speed
 
     def _review(self, stream: Stream, now_s: float, low_at_s: float, turnaround_s: float) -> bool:
         """Whether the stream is due. One that is far from it is put to sleep."""

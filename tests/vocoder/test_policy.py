@@ -157,3 +157,10 @@ def test_a_listener_at_another_speed_has_no_less_audio_than_the_policy_counts(sp
         heard_s += len(stretcher.push(rng.normal(size=size).astype("f"))) / RATE
         policy.sent(stream, size, 0.0)
         assert 0 <= heard_s - stream.dry_at_s <= stream.held_s
+
+
+def test_what_a_change_of_speed_holds_back_is_not_counted_again_after_a_gap():
+    policy, stream = ChunkPolicy(VocoderConfig(), RATE, HOP, 0), Stream(0, None, 4.0)
+    for now_s in (0.0, 1.0, 1.0):
+        policy.sent(stream, HOP, now_s)
+    assert stream.dry_at_s == pytest.approx(1.02)
