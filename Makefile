@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 
 SERVER_TESTS = tests/server tests/cli/test_serve.py
 
-.PHONY: serve check test lint test-fronts test-newest test-clients test-sglang test-ray soak
+.PHONY: serve check test lint test-fronts test-newest test-clients test-sglang test-ray test-deploy soak
 
 serve check: .venv/.serve
 	.venv/bin/streamtts $@ $(ARGS)
@@ -34,6 +34,10 @@ test-sglang: .venv-sglang/.installed
 test-ray: .venv-ray/.installed
 	tools/loopback_only.sh .venv-ray/bin/python -m pytest tests/ray_serve $(ARGS)
 
+# Without tests/conftest.py, which needs torch.
+test-deploy: .venv-deploy/.installed
+	.venv-deploy/bin/python -m pytest --noconftest tests/deploy $(ARGS)
+
 soak: .venv/.dev
 	.venv/bin/python tools/soak.py $(ARGS)
 
@@ -56,6 +60,11 @@ soak: .venv/.dev
 .venv-newest/.installed: pyproject.toml
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.13 pytorch-cpu pip
 	$(@D)/bin/python -m pip install -e '.[bench]' httpx pytest pytest-asyncio pytest-timeout trustme
+	touch $@
+
+.venv-deploy/.installed: tests/deploy/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -r $<
 	touch $@
 
 .venv-clients/.installed: tests/integrations/requirements.txt
