@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import subprocess
+import sys
 import threading
 import wave
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,10 @@ import streamtts_client as sdk
 from streamtts_client import sync
 from streamtts_client.messages import Flushed
 from tests.clients.scripted import scripted
+
+
+def test_it_comes_with_the_package():
+    subprocess.run([sys.executable, "-c", "import streamtts_client; streamtts_client.sync.connect"], check=True)
 
 
 def test_threads_share_a_client_and_each_turn_takes_its_own_kind_of_text(server, tmp_path):

@@ -15,6 +15,9 @@ from streamtts_client._voices import Voice, Voices
 from streamtts_client._wav import WavWriter
 from streamtts_client.messages import Reference, Word
 
+# isort: split
+from streamtts_client import sync  # last, as it uses the names above
+
 __all__ = [
     "AuthenticationError",
     "Client",
@@ -31,4 +34,5 @@ __all__ = [
     "WavWriter",
     "Word",
     "connect",
+    "sync",
 ]

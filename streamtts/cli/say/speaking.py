@@ -4,6 +4,7 @@ import signal
 import sys
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from tqdm import tqdm
@@ -21,6 +22,7 @@ CHECKED_FROM_CHARS = 2000
 
 async def speak(where: str | Config, text: str | Iterator[str], options: dict[str, Any], outputs: Outputs) -> None:
     """`where` is a server's URL, or the config of a model to load."""
+    opening: AbstractAsyncContextManager[streamtts_client.Client]
     if isinstance(where, str):
         opening = streamtts_client.connect(where)
     else:
