@@ -104,7 +104,7 @@ async def _speak(config: Config, pipeline: Pipeline) -> Rounds:
             rounds["clone"] = await _takes(service, CLONES, Reference(source.wav(), source.text))
         first_audio_s = statistics.median(take.first_audio_s for take in alone)
         speed = sum(take.seconds for take in alone) / sum(take.elapsed_s for take in alone)
-        _show("first audio", f"{first_audio_s * 1000:.0f} ms for a turn alone, then {speed:.1f} times real time")
+        _show("first audio", f"{first_audio_s * 1000:.0f} ms for a turn alone, at {speed:.1f} times real time")
         _show("live turns", f"{await measure_capacity(pipeline) if speed >= 1 else 0} at once without gaps")
     return rounds
 
