@@ -87,7 +87,9 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
     def _settle(self, batch: Batch) -> None:
         chunks = self.decoder.resolve(batch.flight)
         now_s = time.monotonic()
-        self._policy.saw_decode(now_s - batch.chosen_at_s, now_s)
+        self._policy.saw_decode(now_s - batch.chosen_at_s)
+        if not self._on_cpu:  # there a batch is small, and waiting would leave the vocoder's core idle
+            self._policy.space_from(now_s)
         for (stream, feed), samples in zip(batch.feeds.items(), chunks):
             if stream.id not in self._policy.streams:  # cancelled in flight
                 continue

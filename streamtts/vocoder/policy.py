@@ -94,8 +94,11 @@ class ChunkPolicy:
         self._step_s, self._last_step_s = max(seconds, self._step_s * FADE), seconds
         self._usual_step_s += (1 - FADE) * (seconds - self._usual_step_s)
 
-    def saw_decode(self, seconds: float, now_s: float) -> None:
+    def space_from(self, now_s: float) -> None:
+        """In a crowd, the next decode then waits a little for others to join it."""
         self._decoded_at_s = now_s
+
+    def saw_decode(self, seconds: float) -> None:
         self._decode_s = max(seconds, self._decode_s * FADE)
         self._quickest_decode_s = min(seconds, self._quickest_decode_s / FADE)
 

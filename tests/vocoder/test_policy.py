@@ -24,7 +24,7 @@ def test_chunks_grow_with_the_lead_and_each_arrives_before_the_last_has_played(s
     policy.add(stream)
     for step in range(1, 400):
         policy.saw_step(step_s)
-        policy.saw_decode(step_s, step * step_s)
+        policy.saw_decode(step_s)
         policy.extend([0], [None])
         if policy.due(step * step_s):
             arrival_s = (step + 1) * step_s
@@ -105,7 +105,8 @@ def serve(clients, step_s, speed=1.0, stall_s=0.0):
             del lengths[stream]
         while batch := policy.due(now_s)[:MAX_ROWS]:
             now_s += (decode_s := 0.001 + 0.0001 * len(batch))
-            policy.saw_decode(decode_s, now_s)
+            policy.saw_decode(decode_s)
+            policy.space_from(now_s)
             tally.update(decodes=1, chunks=len(batch))
             for stream in batch:
                 tally["gaps"] += stream.dry_at_s is not None and stream.dry_at_s < now_s
@@ -138,7 +139,7 @@ def test_the_last_streams_to_end_do_not_wait_for_a_step_that_will_not_come():
     for stream in streams:
         policy.add(stream)
     policy.extend(range(CROWD), [b""] * CROWD)
-    policy.saw_decode(0.001, 1.0)
+    policy.space_from(1.0)
     for stream in streams:
         assert policy.due(1.0) == []
         policy.end(stream, Ended(stream.id, "stop"), 0)

@@ -1,4 +1,5 @@
 import copy
+import math
 import random
 from collections import defaultdict
 from unittest.mock import Mock, patch
@@ -15,7 +16,7 @@ from streamtts.engine import runner
 from streamtts.engine.messages import Ended, Opened, StepOutput
 from streamtts.vocoder.actor import Vocoder
 from streamtts.vocoder.decoder import StreamDecoder
-from streamtts.vocoder.policy import ChunkPolicy
+from streamtts.vocoder.policy import CROWD, ChunkPolicy
 from tests.engine import accelerator
 from tests.engine.harness import family_of
 
@@ -86,6 +87,15 @@ def test_a_full_batch_is_launched_before_the_last_is_waited_for(monkeypatch, cop
         *chunks, _ = (event.samples if type(event) is Audio else None for stream_id, event in heard if stream_id == i)
         whole = family_of().codec.decode(torch.tensor(clips[i])[None]).values.flatten()
         np.testing.assert_allclose(np.concatenate(chunks), whole, atol=1e-5)
+
+
+def test_on_a_cpu_a_crowds_decodes_follow_each_other_with_no_pause(monkeypatch):
+    monkeypatch.setattr("streamtts.vocoder.policy.SPACING_S", 100)
+    monkeypatch.setattr("streamtts.vocoder.policy.LONGEST_SPACING_S", 100)
+    vocoder, frame = start(max_chunk_s=0.05), family_of().voices["slow"].frames[0]
+    opened = [Opened(i, math.inf, 1.0) for i in range(CROWD + 2)]
+    vocoder.receive(StepOutput(opened, [0, 1], [frame, frame], [], [Ended(0, "stop"), Ended(1, "stop")], 0.0))
+    assert [stream_id for stream_id, event in events(vocoder) if type(event) is Ending] == [0, 1]
 
 
 def nano_with(**traits):
