@@ -15,7 +15,7 @@ def _locate(
     group = q.shape[1] // pool.shape[2]
     for token, column in np.ndindex(min(len(q), len(out)), out.shape[1]):
         slot, head = slots[token], first_head + column
-        out[token, column], peak = 0, -np.inf
+        out[token, column], peak = 0, float32(-np.inf)
         for place in range(texts[slot, 1]):
             row, score = table[slot, texts[slot, 0] + place], float32(0)
             for i in range(q.shape[2]):

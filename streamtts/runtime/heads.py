@@ -5,6 +5,7 @@ import logging
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -105,12 +106,15 @@ def _speak(
     backbone = NativeBackbone(family.stacks, family.context, slots, slots * (longest + steps + PAGE))
     probe, scheduler = Probe(family, backbone, slots, all_heads(family)), Scheduler(backbone, slots, PREFILL_CHUNK)
     runner = Runner(family, backbone, GraphRunner(device, 0), slots, PREFILL_CHUNK, probe)
-    sampling = {"temperature": family.temperature, "top_k": family.top_k, "top_p": family.top_p}
+    sampling: dict[str, Any] = {"temperature": family.temperature, "top_k": family.top_k, "top_p": family.top_p}
     for index, prompt in enumerate(prompts):
         request = Request(id=index, prompt=prompt, max_steps=steps, word_times=True, random_key=index, **sampling)
         scheduler.submit(request)
-        runner.admit(scheduler.admit(request))
-    frames, attended = [[] for _ in texts], [[] for _ in texts]
+        sequence = scheduler.admit(request)
+        assert sequence, "the pool has room for all"
+        runner.admit(sequence)
+    frames: list[list[np.ndarray]] = [[] for _ in texts]
+    attended: list[list[np.ndarray]] = [[] for _ in texts]
     while batch := scheduler.next_batch():
         result = runner.resolve(runner.launch(batch))
         for sequence, valid, frame, tokens in zip(batch.sequences, result.valid, result.frames, result.attended):
