@@ -100,7 +100,7 @@ async def test_text_with_no_boundary_is_spoken_after_the_clients_delay(socket):
 @pytest.mark.parametrize("size", [1, 7, 999])
 async def test_cartesias_tags_are_not_read_out_wherever_the_messages_cut_them(nano, socket, monkeypatch, size):
     requests = record_requests(nano, monkeypatch)
-    text = '<emotion value="calm" />Go<break time="1s"/>to <spell>B</spell>, a<b'
+    text = '<emotion value="calm" />Go<break time="1s"/>to <spell>B</spell>, 👍 a<b'
     for start in range(0, len(text), size):
         await socket.send("a", text[start : start + size], more=True, add_timestamps=True)
     await socket.send("a")

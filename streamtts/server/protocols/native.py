@@ -100,8 +100,10 @@ def _start(connection: Connection, start: _Start) -> None:
         connection.report_refusal("invalid_request")
         connection.send(to_json(Error(start.id, "invalid_request", "give `voice` or `reference`, not both")))
         return
-    reference = start.reference and Reference(start.reference.audio.data, start.reference.text)
-    options = TurnOptions(**msgspec.structs.asdict(start) | {"reference": reference})
+    fields = msgspec.structs.asdict(start)
+    if start.reference:
+        fields["reference"] = Reference(start.reference.audio.data, start.reference.text)
+    options = TurnOptions(**fields)
     header = AUDIO_HEADER.pack(start.id)
 
     def render(event: Event) -> Frame:

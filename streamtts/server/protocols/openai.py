@@ -51,8 +51,9 @@ class _Speech(VendorRequest, kw_only=True):
         """A voice that cannot be cloned is refused, or the client would get another with no sign."""
         if self.speaker_embedding != msgspec.Raw(b"null"):
             raise SpeechError("unsupported", "`speaker_embedding` is not supported: send the clip as `ref_audio`")
-        clips = [(self.ref_audio, self.ref_text)] if self.ref_audio and self.ref_audio.data else []
-        clips += [(x.data or x.audio_path or x.ref_audio or x.audio, x.text) for x in self.references or ()]
+        clips = [(x.data or x.audio_path or x.ref_audio or x.audio, x.text) for x in self.references or ()]
+        if self.ref_audio and self.ref_audio.data:
+            clips.append((self.ref_audio, self.ref_text))
         if len(clips) + bool(self.reference) > 1:
             raise SpeechError("invalid_request", "give one clip, in `ref_audio`, `references` or `reference`")
         if not clips:

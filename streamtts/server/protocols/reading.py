@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Collection
-from typing import Any, TypeVar
+from collections.abc import Collection, Hashable
+from typing import Any, TypeVar, cast
 
 import msgspec
 from starlette.requests import HTTPConnection
@@ -29,7 +29,7 @@ class Clip:
 
 def parse(data: str | bytes, kind: type[T]) -> T:
     try:
-        return _decode(data, _decoder(kind))
+        return _decode(data, _decoder(cast(Hashable, kind)))
     except msgspec.ValidationError as error:
         raise SpeechError("invalid_request", str(error)[:200]) from None
     except (ValueError, RecursionError):

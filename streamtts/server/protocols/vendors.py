@@ -75,7 +75,7 @@ class VendorRequest(msgspec.Struct, kw_only=True):
 
     def turn_options(self, output: Output, **own: Any) -> TurnOptions:
         """`own` holds the options that the protocol has other fields for. Those that are None are left out."""
-        common = {
+        common: dict[str, Any] = {
             "voice": (self.voice.id if isinstance(self.voice, VoiceId) else self.voice) or None,
             "seed": self.seed,
             "temperature": self.temperature,
@@ -99,8 +99,12 @@ def language_tag(language: object) -> str | None:
 
 
 def plain_words(event: Words) -> list[Word]:
-    """Agents take these words for what was heard, so tags are left out."""
-    return [Word(text, word.start, word.end) for word in event.words if (text := _without_tags(word.text))]
+    """Agents take these words for what was heard, so tags and silent symbols are left out.
+
+    Pipecat restores them from its own text, and would record twice an emoji that it was sent.
+    """
+    words = [Word(_without_tags(word.text), word.start, word.end) for word in event.words]
+    return [word for word in words if any(map(str.isalnum, word.text)) or (word.text and word.end > word.start)]
 
 
 def _without_tags(text: str) -> str:
