@@ -49,13 +49,18 @@ def launch_everything(model, fp8):
 
 
 def main(capability):
-    target, shared_bytes = GPUTarget("cuda", capability, 32), {}
+    target, shared_bytes, forms = GPUTarget("cuda", capability, 32), {}, set()
     driver.set_active(
         SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
     )
     overlap = {"OVERLAP": True, "launch_pdl": True} if capability >= 90 else {"OVERLAP": False}
 
     def compile_only(kernel, grid, *args, **options):
+        if kernel.__name__.startswith("project"):  # half of all launches, and a width only sets the length of a loop
+            form = (kernel, *(getattr(arg, "dtype", arg) for arg in args if type(arg) not in (int, float)))
+            if form in forms:
+                return
+            forms.add(form)
         needed = kernel.warmup(*args, grid=grid, **options, **overlap).metadata.shared
         shared_bytes[kernel.__name__] = max(needed, shared_bytes.get(kernel.__name__, 0))
 

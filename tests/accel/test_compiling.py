@@ -11,12 +11,12 @@ import pytest
 pytest.importorskip("triton")
 
 
-@pytest.mark.parametrize(("capability", "shared_kib"), [(89, 99), (90, 227)], ids=["Ada", "Hopper"])
+@pytest.mark.parametrize(("capability", "shared_kib"), [(80, 99), (90, 227), (120, 99)])
 def test_the_full_size_kernels_compile_and_fit_in_shared_memory(capability, shared_kib):
+    """An A100 has more than 99 KiB, but the smaller cards of its generation get the same tiles."""
     command = [sys.executable, "-m", "tests.accel.compile_kernels", str(capability)]
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=os.environ | {"TRITON_INTERPRET": "0"})
     shared_bytes = json.loads(output)
-    assert {"project_few", "attend_tiles", "attend_short", "gate_fp8", "sample", "convolve", "locate"} <= set(
-        shared_bytes
-    )
+    assert {"project_few", "attend_tiles", "attend_short", "sample", "convolve", "locate"} <= set(shared_bytes)
+    assert ("gate_fp8" in shared_bytes) == (capability > 80)
     assert max(shared_bytes.values()) <= shared_kib * 1024, shared_bytes
