@@ -7,7 +7,6 @@ container engine is only linted: the base image, apt, the user and tini.
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -33,6 +32,8 @@ class Image:
     def __init__(self, root):
         self.root, self.env = root, os.environ | {"PATH": f"{root}/venv/bin:{os.environ['PATH']}"}
         self.env.pop("PYTHONPATH", None)
+        # Only the modules that are imported get compiled, which saves a minute.
+        self.env |= {"PIP_COMPILE": "false", "PYTHONPYCACHEPREFIX": f"{root}-bytecode"}
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
 
@@ -76,8 +77,7 @@ class Image:
 def image(tmp_path_factory):
     image = Image(tmp_path_factory.mktemp("image"))
     image.build()
-    yield image
-    shutil.rmtree(image.root)
+    return image
 
 
 @pytest.mark.parametrize(
