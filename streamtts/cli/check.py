@@ -48,6 +48,7 @@ def _run(args: argparse.Namespace) -> None:
     wer.require("check")
     folder = args.output or Path(tempfile.mkdtemp(prefix="streamtts-check-"))
     folder.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the child is ended too
     print(f"{'versions':12}{', '.join(_versions())}")
     fault, remedies = _attempt(config, folder)
     if not fault:
@@ -108,7 +109,7 @@ def _judge(config: Config, folder: Path) -> Verdict:
         rounds = trial.speak(config, pipeline)
     except Exception as error:
         if isinstance(error, StartupError) and not pipeline:  # a refusal, which names its own cure
-            return Verdict(str(error), (NO_FP8,) if config.engine.fp8 else ())
+            return Verdict(str(error).rstrip("."), (NO_FP8,) if config.engine.fp8 else ())
         fault = f"{type(error).__name__}: {first_line(error)}"
     else:
         trial.save(rounds, folder)
