@@ -155,7 +155,9 @@ def test_stream_false_gives_a_file_that_states_its_length(nano, plain, format):
     assert int(response.headers["content-length"]) == len(response.content)
     with av.open(io.BytesIO(response.content)) as container:
         assert container.duration / 1e6 == pytest.approx(len(plain) / 24000, abs=0.08)
-    assert len(play(response.content, 24000)) == pytest.approx(len(plain), abs=24)
+    extra = len(play(response.content, 24000)) - len(plain)
+    # At this rate FFmpeg 9 leaves the decoder's delay out of an MP3's header, which puts 22 ms of silence first.
+    assert abs(extra) <= 24 or (format, extra) == ("mp3", 529)
 
 
 def test_a_failure_late_in_a_whole_file_is_a_500(nano, monkeypatch):
