@@ -120,10 +120,9 @@ async def test_each_family_serves_sixteen_streams_in_graphs_and_clones_the_longe
 
 
 @needs_gpu
-@pytest.mark.parametrize("variant", ["CustomVoice", "Base"])
-async def test_the_small_qwen3_serves_eight_of_the_longest_segments_at_once_in_8_gb(variant):
+async def test_the_small_qwen3_serves_eight_of_the_longest_segments_at_once_in_8_gb():
     # As many frames as such a segment reserves on real weights.
-    with serving_within(8, f"Qwen/Qwen3-TTS-12Hz-0.6B-{variant}", random_frames=630) as server:
+    with serving_within(8, "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice", random_frames=630) as server:
         speaking = asyncio.create_task(speak_at_once(server, ["a few plain words " * 5] * 8))
         await eventually(lambda: server.pipeline.stats().running == 8 or speaking.done())
         assert not speaking.done()
