@@ -43,12 +43,14 @@ TABLES = {
     "higgs": Server(
         HIGGS, "voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,speed:256,call:1000,call:2000"
     ),
-    "qwen3": Server(QWEN, "plain:1:3,poisson:20:160,plain:64,plain:512"),
+    "qwen3": Server(QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512"),
     "s2-pro": Server(FISH, CLONING),
     "voxcpm2": Server(VOXCPM, CLONING),
     "higgs-fp8": Server(HIGGS, "voice:256", "engine.fp8=true"),
 }
 SERVERS = TABLES | {
+    "higgs-estimated": Server(HIGGS, "voice:256", "word_times=estimated"),
+    "qwen3-base-8gb": Server(SMALL_QWEN.replace("CustomVoice", "Base"), "voice:8:3", memory_gb=8),
     "all-on": Server(HIGGS, BRIEF, memory_gb=20),
     "no-graphs": Server(HIGGS, BRIEF, "graphs=false", 20),
     "no-lookahead": Server(HIGGS, BRIEF, "engine.lookahead=false", 20),

@@ -1,6 +1,7 @@
 """The device's end of the link. It answers every front's calls from one pipeline, one admission and one cache."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -20,6 +21,8 @@ from streamtts.runtime.metrics import Metrics
 from streamtts.runtime.pipeline import Pipeline
 
 CACHED_ENCODINGS = 1024
+# Each torch call lets go of the GIL, and by default would wait up to 5 ms to get it back from a busy session.
+GIL_SWITCH_S = 0.0005
 # A voice is of no use unless there is room for at least this after it.
 SHORT_TEXT = "Hello there, and welcome."
 
@@ -40,6 +43,7 @@ class Device:
 
     def link(self) -> Link:
         """For sessions in this process. Messages are handed over as they are."""
+        sys.setswitchinterval(GIL_SWITCH_S)
         front = Front(self, lambda message: link.receive(message))
         link = Link(self.description, front.receive)
         return link

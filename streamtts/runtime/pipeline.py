@@ -1,7 +1,6 @@
 """The event loop's handle on the actors: segments in, audio out."""
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -29,8 +28,6 @@ from streamtts.vocoder.actor import Delivery
 # What a segment is taken to reserve of the KV pool, reference and text included, as seconds of frames.
 USUAL_SEGMENT_S = 20
 RANDOM_CHARS_PER_SECOND = 15
-# Each torch call lets go of the GIL, and by default would wait up to 5 ms to get it back from a busy thread.
-GIL_SWITCH_S = 0.0005
 
 
 class Pipeline:
@@ -54,7 +51,6 @@ class Pipeline:
         self._cause = ""
 
     async def start(self) -> None:
-        sys.setswitchinterval(GIL_SWITCH_S)
         self.engine.outbox, self.engine.on_step = self.vocoder.inbox, lambda seconds: self.on_step(seconds)
         self.vocoder.outbox = self._encoder.outbox = LoopMailbox(self._deliver)
         self._supervisor = Supervisor(self._fail)

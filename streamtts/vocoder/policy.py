@@ -23,6 +23,8 @@ LONGEST_YIELD_S = 2.0
 MAX_ROWS = 32  # streams in one decode
 # From this many streams on, decodes are spaced by so much for each, unless a batch is full or a stream cannot wait.
 CROWD, SPACING_S, LONGEST_SPACING_S = 8, 0.0005, 0.03
+# Past this many streams, a chunk may also queue in the link and in its front, by so much for each further stream.
+THRONG, TRANSIT_S, LONGEST_TRANSIT_S = 256, 0.0002, 0.06
 
 
 @dataclass(eq=False, slots=True)
@@ -115,6 +117,7 @@ class ChunkPolicy:
         least_s = min(turnaround_s, 2 * self._usual_step_s) if len(self.streams) >= CROWD else 0
         self._least_frames = 1 + int(least_s / self._frame_s)
         turnaround_s += (self._least_frames - 1) * self._usual_step_s
+        turnaround_s += min(LONGEST_TRANSIT_S, TRANSIT_S * max(0, len(self.streams) - THRONG))
         low_at_s = now_s + self._low_lead_s + turnaround_s
         if len(self.streams) == 1:  # alone, it waits for nobody else's prefill or full chunk
             alone_s = max(SHORTEST_FIRST_CHUNK_S, self._last_step_s + 2 * self._quickest_decode_s)

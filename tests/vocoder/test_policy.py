@@ -81,13 +81,13 @@ def test_a_playing_stream_is_due_exactly_when_it_is_low_full_or_ended(seed, monk
                 policy.remove(stream)
 
 
-def serve(clients, step_s, speed=1.0, stall_s=0.0):
+def serve(clients, step_s, speed=1.0, stall_s=0.0, transit_s=0.0):
     """Clients ask for one segment after another. Every decode and chunk delays the next step, as the GIL makes it.
 
-    Counts what happens in the last 4 s of 8. The stall comes at 2 s.
+    Counts what happens in the last 4 s of 8. The stall comes at 2 s. A chunk takes up to `transit_s` to arrive.
     """
     policy, ids, rng = ChunkPolicy(VocoderConfig(), RATE, HOP, LAG), itertools.count(), random.Random(0)
-    now_s, stepped_at_s, lengths, counts = 0.0, 0.0, {}, Counter()
+    now_s, stepped_at_s, lengths, counts, heard_until_s = 0.0, 0.0, {}, Counter(), {}
     while now_s < 8:
         if len(policy.streams) < clients:
             for _ in range(min(4, clients - len(policy.streams))):
@@ -109,9 +109,11 @@ def serve(clients, step_s, speed=1.0, stall_s=0.0):
             policy.space_from(now_s)
             tally.update(decodes=1, chunks=len(batch))
             for stream in batch:
-                tally["gaps"] += stream.dry_at_s is not None and stream.dry_at_s < now_s
+                arrival_s = now_s + rng.uniform(0, transit_s)
+                tally["gaps"] += heard_until_s.setdefault(stream, arrival_s) < arrival_s
                 heard, stream.fed = stream.fed, stream.fed + min(policy.unfed(stream), policy.max_frames)
-                policy.sent(stream, stream.fed * HOP - max(LAG, heard * HOP), now_s)
+                policy.sent(stream, samples := stream.fed * HOP - max(LAG, heard * HOP), now_s)
+                heard_until_s[stream] = max(heard_until_s[stream], arrival_s) + samples / RATE / speed
                 if not policy.unfed(stream) and stream.ended:
                     policy.remove(stream)
     return counts
@@ -132,6 +134,12 @@ def test_a_crowd_that_has_run_dry_recovers_though_chunks_of_one_frame_could_not_
     counts = serve(512, 0.015, stall_s=1.5)
     assert counts["gaps"] == 0
     assert counts["frames"] > 6 * counts["chunks"]
+
+
+def test_a_throng_has_no_gaps_though_its_chunks_queue_on_their_way(monkeypatch):
+    assert serve(560, 0.01, transit_s=0.05)["gaps"] == 0
+    monkeypatch.setattr(policy_module, "THRONG", math.inf)
+    assert serve(560, 0.01, transit_s=0.05)["gaps"] > 0
 
 
 def test_the_last_streams_to_end_do_not_wait_for_a_step_that_will_not_come():
