@@ -159,6 +159,13 @@ def test_a_pipe_reads_the_same_however_it_is_cut(encoding, size):
     assert "".join(decode_stream(blocks)) == text.replace("\r", "")
 
 
+def test_a_long_block_may_end_within_the_first_accented_character():
+    text = "Plain words come first. " * 10 + "Then the café, and the rest of it.\n"
+    data = text.encode()
+    cut = data.index("é".encode()) + 1
+    assert "".join(decode_stream(iter([data[:cut], data[cut:]]))) == text
+
+
 @pytest.mark.skipif(sys.platform != "linux" or not ctypes.util.find_library("portaudio"), reason="needs ALSA")
 def test_the_speakers_get_the_samples_that_the_file_does(server, tmp_path):
     alsa = tmp_path / "alsa.conf"

@@ -13,8 +13,10 @@ from streamtts.text.wrapping import unwrap
 from streamtts.textfile import decode_text, encoding_of, read_text
 
 STDIN = Path("-")
-# As much of a stream as is held back to tell its encoding by, when no character's end is in sight.
+# As much of a stream as is held back to tell its encoding by, when no character's end is in sight. It counts from the
+# first byte that is not ASCII, since a block may end in the middle of that very character.
 SAMPLE_BYTES = 64
+_ASCII = bytes(range(1, 128))
 
 
 def read_source(text: str | None, files: list[Path] | None) -> str | Iterator[str]:
@@ -41,7 +43,7 @@ def decode_stream(blocks: Iterator[bytes]) -> Iterator[str]:
         if head.isascii() and b"\0" not in head:
             yield newlines.decode(head.decode())
             head = b""
-        elif head[-1:].isspace() or len(head) >= SAMPLE_BYTES:
+        elif head[-1:].isspace() or len(head.lstrip(_ASCII)) >= SAMPLE_BYTES:
             break
     try:
         for text in codecs.iterdecode(itertools.chain([head], blocks), encoding_of(head)):
