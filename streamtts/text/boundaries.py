@@ -11,7 +11,7 @@ from streamtts.text.tokens import Break, Token
 # Matched backwards from a word's end, past closing quotes, brackets, emphasis, emoji and citations.
 # Armenian's full stop is often typed as a colon, and Greek's question mark as a semicolon.
 _STOP = Pattern(
-    r"(?r)(?<stop>[\p{Sentence_Terminal}…\u037e]|(?<=\p{Armenian}):|(?<=\p{Greek}{2});)"
+    r"(?r)(?<stop>(?!!=)[\p{Sentence_Terminal}…\u037e]|(?<=\p{Armenian}):|(?<=\p{Greek}{2});)"
     rf"(?<after>(?:{CITATION}|\[\^\w+\]|[^\p{{L}}\p{{N}}\p{{Sentence_Terminal}}…\u037e,;:，、])*+)"
 )
 _PAUSE = Pattern(r"(?r)[,;:，、；：،؛—–][^\p{L}\p{N},;:，、；：،؛—–]*+")

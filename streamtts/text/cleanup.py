@@ -3,7 +3,7 @@
 In a passage, a newline stands before each word that starts a line.
 """
 
-from streamtts.text.patterns import Pattern
+from streamtts.text.patterns import Match, Pattern
 from streamtts.text.tokens import Passage, Rules
 
 CITATION = r"\[[1-9]\d{0,2}(?:[,\-–] ?\d{1,3}){0,9}\]"
@@ -11,11 +11,21 @@ _CITATIONS = rf"{CITATION}(?:,? ?{CITATION})*+"
 # After these, numbers in brackets are an index or a list, and part of what is being said.
 _NO_CITATION = (
     r"\n|`[^`\s]*|\b\p{Latin}|_\w*|\[\w*[a-z0]\]|\b(?:arr|args|argv|array|nums)"
-    r"|[=+:] |\b(?i:is|are|be|of|to|in|or|the|as|like|returns?|gives?|press|option|list|array|range|interval|vector) "
+    r"|[=+:] |\b(?i:is|are|was|were|be|of|to|in|into|or|the|as|like|between|press|option|step|section"
+    r"|list|array|range|interval|vector|(?:return|give|get|print|output|input|contain|become|yield|produce|equal)s?) "
 )
+# A call's argument, as in sum([1, 2]), and a list of lists.
+_CODE_LIST = r"(?:(?<=\w)\(|\[(?=\[\d++,))\[[\[\]\d, ]++"
+_NUMBER_PAIR = Pattern(r"\b(\d++), ?(?=(\d++))")
 _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u25ff★☆✓✗•‣⁃]"
 _KEYED = r"\b(?i:press(?:es|ed|ing)?|dial(?:s|l?ed|l?ing)?|hit|tap|push|enter|followed by)\b"
 _PLAIN = Pattern(r"(?:[\p{L} \n'’]|[,.!?;:](?![,.!?DP]| \.)|\b-\b)*+")
+
+
+def _unless_data(citations: Match) -> str:
+    """Sources are cited in rising order, so numbers in any other order are data."""
+    return citations[0] if any(int(a) >= int(b) for a, b in _NUMBER_PAIR.findall(citations[0])) else ""
+
 
 _RULES = Rules(
     [
@@ -27,7 +37,8 @@ _RULES = Rules(
         (rf"{_EMOJI}++|(?<!\S)[:;]-?[()DP](?!\S)", " "),
         (r"<((?:https?://|mailto:)[^\s<>]++)>", r"\1"),
         (r"(?<=\n)(?:`{3,}+|~{3,}+)[^\s`~]*+(?!\S)|\$\$++", ""),
-        (rf"(?=\[)(?<={_NO_CITATION})(?:{CITATION})++(*SKIP)(*FAIL)|\({_CITATIONS}\)|\[?{_CITATIONS}(?! =)", ""),
+        (rf"(?:{_CODE_LIST}|(?=\[)(?<={_NO_CITATION})(?:{CITATION})++)(*SKIP)(*FAIL)"
+         rf"|\({_CITATIONS}\)|\[?{_CITATIONS}(?! =)", _unless_data),
         (r"【\d[^【】]{0,80}】|\[(?:citation needed|cite: [\d, ]++)\]", ""),
         (r"\[\^\w{1,20}\]:?|(?<=\n[\-*+] )\[[xX]\]", ""),  # footnote marks and task boxes
         (r"(?<=[\p{LC}\d_])(?:\[|\]\[?)(?=[\p{LC}\d_])", " "),

@@ -32,6 +32,8 @@ _VALUE = r"""(?:"[^"<>]*+"|'[^'<>]*+'|[^\s<>]+?)"""
 # An attribute must have a value, or "a<b and c>d" would be a tag.
 _ATTRIBUTES = rf"(?<attributes>(?:={_VALUE})?(?:\s++(?:[\w:\-]++\s*+=\s*+{_VALUE}|open|controls|disabled|checked))*)"
 TAG = rf"<(?<closes>/?)(?<name>[A-Za-z][\w:\-]*+){_ATTRIBUTES}\s*+(?<empty>/?)>"
+# Prose about a tag, as in "add a <script> tag", which opens nothing.
+_NAMED_TAG = r"<([a-z][a-z\d]{0,15}+)>(?= (?:tag|element|block)s?\W)"
 
 _BREAKS = {
     **dict.fromkeys(("br", "li", "tr", "div", "ul", "ol", "dt", "dd", "pre"), Break.LINE),
@@ -76,6 +78,7 @@ class Markup:
             ("[", rf"(?i)\[(?:{_SOUND})(?: [a-z]+ly)?\](?!\()", lambda mark: " "),
             ("(", r"\((?:laugh|chuckle|giggle|sigh|gasp|cough)s\)", lambda mark: " "),
             ("]", LINK_TARGET, lambda mark: "]"),
+            ("<", _NAMED_TAG, lambda mark: mark[1]),
             ("<", rf"(?i)<(?<name>spell|say-as|sub){_ATTRIBUTES}\s*+>(?<text>[^<]{{0,200}}+)</\1>", self._span),
             ("<", TAG, self._tag),
             ("<", "<!--", lambda mark: Hidden("-->")),

@@ -25,6 +25,11 @@ def with_pauses(text, info=PLAIN, **options):
         ("It opened.[1, 2] See the data[4] here【4:0†source】.", "It opened. See the data here."),
         ("It is long ([1](https://example.com)).", "It is long."),
         ("The list is [1, 2], so x[1] is 2.", "The list is 1, 2, so x 1 is 2."),
+        ("It prints [1, 2] and we get [3].", "It prints 1, 2 and we get 3."),
+        ("Scores [85, 90, 77] rose [4, 12].", "Scores 85, 90, 77 rose."),
+        ("Call sum([1, 2]) on rows [[1, 2], [3, 4]].", "Call sum(1, 2) on rows 1, 2, 3, 4."),
+        ("Add a <script> tag, or a <p> element. End with </script>.", "Add a script tag, or a p element. End with."),
+        ("<p> tagged</p> <b>block</b> it", "tagged. block it"),
         ("<think>Check the hours.</think> It opens at nine.", "It opens at nine."),
         ('Hi.<details type="reasoning">\n<summary>A.</summary>\n\nB. </details>Bye.<!-- C. -->', "Hi. Bye."),
         ("Write `<think>` first.", "Write <think> first."),
@@ -53,6 +58,7 @@ def test_markup_is_read_for_its_meaning(text, heard):
     [
         "If a < b and c > d.",
         "If a<b and c>d.",
+        "Loop while x != Y.",
         "A List<String>, <Enter>.",
         "It is $5 and $7.",
         "From $5-$10 or $5/$6.",
@@ -74,6 +80,10 @@ def test_an_unclosed_block_is_spoken_once_it_is_too_long_or_the_text_has_ended()
     assert ready("<think>" + "It is late. " * 100) == []
     assert "It is late." in ready("<think>" + "It is late. " * (MAX_HIDDEN_CHARS // 11))
     assert spoken("<think>It is late.") == ["It is late."]
+
+
+def test_prose_that_names_a_tag_does_not_wait_for_it_to_close():
+    assert ready("Add a <style> block. Then ") == ["Add a style block."]
 
 
 def test_a_block_stays_hidden_across_flushes_and_timeouts():

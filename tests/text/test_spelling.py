@@ -113,6 +113,8 @@ def test_dates_times_and_phone_numbers(text, words):
         ('<say-as interpret-as="cardinal">1100</say-as>', "one thousand one hundred"),
         ('<say-as interpret-as="date" format="dmy">3/4/2025</say-as>', "april third, twenty twenty-five"),
         ("It ends with 250 guests", "it ends with two hundred and fifty guests"),
+        ("a lease ending in 2026", "a lease ending in twenty twenty-six"),
+        ("status code 500", "status code five hundred"),
         ("I typed the code 100 times", "i typed the code one hundred times"),
     ],
 )

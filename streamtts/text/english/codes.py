@@ -24,7 +24,7 @@ _PATH = r"(?:/[^\s<>\"”]*[\w/])?"
 # What a number follows when it is a code. The second kind needs more: "order 1250 units" has none.
 _CODE_WORD = (
     r"\b(?i:(?:code|pin|otp|passcode|password|zip|cvv|id|ext|extension|dial|star|last (?:four|4)(?: digits)?"
-    r"|(?<!year |quarter )end(?:ing|s(?= \w++ \d{4}\b)) (?:in|with))"
+    r"|end(?:ing|s(?= \w++ \d{4}\b)) (?:in(?! (?:19|20)\d\d\b)|with))"
     r"|(?:order|account|confirmation|reference|tracking|ticket|case|invoice|policy|booking|serial|card|phone|member)"
     r"\s++(?:number|no\.|#))(?:\s++(?:is|was|are|number))?:?\s*+#?"
 )
@@ -85,7 +85,8 @@ CODES = Rules(
         (rf"(?<![\w\-.]|\d\s(?=\+))(?:{_PHONE})(?!\d|\s?{MEASURE})", _groups),
         (r"(?<![\w.])(?=[\d.]*?\d{3})\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", _address),  # an IP address
         (r"\b911\b(?<=(?i:call)\s911)", _groups),
-        (rf"\b\d{{2,}}+(?<={_CODE_WORD}\d++)(?<=\d{{3}}|star\s++\d++)(?:[\-\s]\d{{3,}}+)*+"
+        (rf"\b(?![1-5]00\b(?<=(?i:error|status) code \d++))"
+         rf"\d{{2,}}+(?<={_CODE_WORD}\d++)(?<=\d{{3}}|star\s++\d++)(?:[\-\s]\d{{3,}}+)*+"
          rf"(?![\w%]|[.,]\d|\s(?:{MEASURE}|{_COUNTED}))", _groups),
         (r"\b40([13])\(?([kb])\b\)?", lambda match: say(f"four oh {name_letters(match[1] + match[2])}")),
         # Letters and digits that take turns, or a few letters and a long number. "B12" and "4x4" are neither.
