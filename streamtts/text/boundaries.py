@@ -31,7 +31,7 @@ _BULLETS = "•‣⁃"
 _LAST_WORD = Pattern(r"(?r)(?<=^|[^\p{L}.]|\dm)(?<word>[\p{L}°][\p{L}\p{M}.°]*?)\p{Cf}?\.[^\w.]*+")
 _SHORT = frozenset({*TRAILING, *MONTHS, *map(str.upper, MONTHS), *map(str.lower, MONTHS), *UNITS, "co", "st", "Bros"})
 # A lone letter, letters with dots, or a word with no vowel. A letter after a space was spelled out, and is no initial.
-_INITIALS = Pattern(r"(?r)(?:(?<![\w'’ /])[\p{LC}\p{Arabic}]|\p{L}\.\p{L}{1,2})\p{Cf}?\.[^\w.]*+")
+_INITIALS = Pattern(r"(?r)(?:(?<![\w'’ /°])[\p{LC}\p{Arabic}]|\p{L}\.\p{L}{1,2})\p{Cf}?\.[^\w.]*+")
 _NO_VOWEL = Pattern(r"(?V1)(?i:(?![hms]++$)[a-zа-я--aeiouyаеиоуыэюяъ])[a-zа-я--aeiouyаеиоуыэюяъ]++")
 _ORDINAL = Pattern(r"\W*+(?:\d{1,3}|[IVX]++)\.")
 _MONTH = Pattern(MONTH_STEMS)
@@ -108,6 +108,7 @@ class Boundaries:
             or self._language
             or _CLOSER.search(stop["after"])  # "Really?" she asked.
             or _CYRILLIC.search(text)
+            or "°" in text  # "350°F. for an hour"
             or _NO_VOWEL.fullmatch(word)
             or text == "Yahoo!"
         ):

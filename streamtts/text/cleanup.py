@@ -11,14 +11,17 @@ _CITATIONS = rf"{CITATION}(?:,? ?{CITATION})*+"
 # After these, numbers in brackets are an index or a list, and part of what is being said.
 _NO_CITATION = (
     r"\n|`[^`\s]*|\b\p{Latin}|_\w*|\[\w*[a-z0]\]|\b(?:arr|args|argv|array|nums)"
-    r"|[=+:] |\b(?i:is|are|was|were|be|of|to|in|into|or|the|as|like|between|press|option|step|section"
-    r"|list|array|range|interval|vector|(?:return|give|get|print|output|input|contain|become|yield|produce|equal)s?) "
+    r"|[=+:] |=|[\"']:|\b(?i:is|are|was|were|be|of|to|in|into|or|the|as|like|between|within|from|with|for|at|by|than"
+    r"|for example,?|e\.g\.,?|press|type|enter|choose|select|dial|reply|option|choice|item|step|section|list|array"
+    r"|range|interval|vector|(?:return|give|get|print|output|input|contain|become|yield|produce|equal)s?) "
 )
 # A call's argument, as in sum([1, 2]), and a list of lists.
 _CODE_LIST = r"(?:(?<=\w)\(|\[(?=\[\d++,))\[[\[\]\d, ]++"
 _NUMBER_PAIR = Pattern(r"\b(\d++), ?(?=(\d++))")
 _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u25ff★☆✓✗•‣⁃]"
 _KEYED = r"\b(?i:press(?:es|ed|ing)?|dial(?:s|l?ed|l?ing)?|hit|tap|push|enter|followed by)\b"
+# Not emphasis that starts with a count, as in "*20 people came. Then more.*", whose end may be in a later sentence.
+_STAR_CODE = r"\d\d\d?(?:#|,? (?:to|for|before|first|and|or|then|if|on|is)\b|[^\w*]*+$)[^*]*+$"
 _PLAIN = Pattern(r"(?:[\p{L} \n'’]|[,.!?;:](?![,.!?DP]| \.)|\b-\b)*+")
 
 
@@ -45,7 +48,7 @@ _RULES = Rules(
         (r"(?<!\w)!\[|[\[\]`]|~~++|\\(?=[*_#\[\]()$.!|\-])", ""),
         # A telephone's key, as in "press *", "the * key" and "*67".
         (rf"\*(?<={_KEYED}(?:[^.*]{{0,30}}(?:then|or|and|,))? [\"'“]?\*)(?=[\d#]*+(?:[\s.,;!?\"'”)]|$))"
-         r"|\*(?<= [\"'“]?\*)(?=[\"'”]? (?:key|button)|\d\d\d?\b[^*]*+$)(?<![\d)] \*)", " star "),
+         rf"|\*(?<= [\"'“]?\*)(?=[\"'”]? (?:key|button)|{_STAR_CODE})(?<![\d)] \*)", " star "),
         (r"(?<=\n(?:> ){0,3})(?:#{1,6}|>++|[\-+*–—])(?!\S)", ""),
         # Rules, and the line under a table's header.
         (r"(?<!\S)[|:]*+[\-=_*]{3}[\-=_*|:]*+(?!\S)|(?<=\| ?):?-++:?(?= ?\|)", ""),

@@ -33,7 +33,7 @@ _VALUE = r"""(?:"[^"<>]*+"|'[^'<>]*+'|[^\s<>]+?)"""
 _ATTRIBUTES = rf"(?<attributes>(?:={_VALUE})?(?:\s++(?:[\w:\-]++\s*+=\s*+{_VALUE}|open|controls|disabled|checked))*)"
 TAG = rf"<(?<closes>/?)(?<name>[A-Za-z][\w:\-]*+){_ATTRIBUTES}\s*+(?<empty>/?)>"
 # Prose about a tag, as in "add a <script> tag", which opens nothing.
-_NAMED_TAG = r"<([a-z][a-z\d]{0,15}+)>(?= (?:tag|element|block)s?\W)"
+_NAMED_TAG = r"<([a-z][a-z\d]{0,15}+)>(?= (?:tag|token|element|block)s?\W)"
 
 _BREAKS = {
     **dict.fromkeys(("br", "li", "tr", "div", "ul", "ol", "dt", "dd", "pre"), Break.LINE),

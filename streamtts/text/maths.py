@@ -6,13 +6,17 @@ from streamtts.text.patterns import Match, Pattern
 from streamtts.text.tokens import Passage, Rules
 
 # A dollar sign is far more often money, and text waits while it may be either. So between single dollars the first
-# word of prose or end of a sentence rules a formula out.
+# word of prose or end of a sentence rules a formula out, unless a command or an equals sign has come before that word.
 _TERM = (
     r"\\(?:text|mathrm)\{[^{}$\n]*+\}|\\[A-Za-z]++|\\.|(?!(?:an?d?|or|to|for|per|the|is|in|of) [\w$])[A-Za-z]{1,3}+"
     r"(?![A-Za-z])|[.!](?!\s)|(?<= )a(?= )|[^$\\\p{L}.!?\n]|\p{Greek}"
+    r"|[a-z]++(?= ?=)|(?<=(?:\\|[A-Za-z)] ?=)[^$]*)[A-Za-z]++"
 )
 FORMULA = (
     rf"(?<![\w$])\$(?![\s$])(?<formula>(?:{_TERM}){{1,200}}+)(?<![\s\-–/])\$(?![\d$])"
+    # Padded with spaces, it must also show that it is one: "10 $ ou 20 $" is money.
+    rf"|(?<![\w$])\$ (?=[A-Za-z] \$|[\w(][^$\\=^_+\n]{{0,40}}+[\\=^_+]|\\)(?<formula>(?:{_TERM}){{1,200}}+)"
+    r"(?<=[\w)}\]] )\$(?! ?\d|\w)"
     r"|\$\$(?![$.,])(?<formula>[^$]{1,800}+)\$\$"
     r"|\\\((?<formula>(?:[^\\\n]|\\[^)]){1,400}+)\\\)"
     # Markdown also escapes brackets, as in \[sic\], but then no symbol stands between them.
@@ -48,6 +52,7 @@ _RULES = Rules(
         (rf"\\(?:{_LAYOUT})(?![A-Za-z])", ""),
         *[(rf"\\[dt]?frac{_GROUP}{_GROUP}", _fraction)] * 2,  # once more for a fraction within one
         (r"\^\{?\\circ\}?", "°"),
+        (r"\\sqrt\[(\w++)\]", lambda match: {"3": " ∛ ", "4": " ∜ "}.get(match[1], f" {match[1]} √ ")),
         (r"\\([A-Za-z]++)", _command),
         (r"\^(?:([23])(?!\d)|\{([23])\})", lambda match: "²" if "2" in match[0] else "³"),
         (r"\{,\}", ","),

@@ -23,7 +23,7 @@ _GRAPHEMES = Pattern(r"\X")
 # Tags of one kind replace each other: "<|emotion" of <|emotion:awe|>, "<|prosody:pitch" of <|prosody:pitch_low|>.
 _TAG_KIND = Pattern(r"[^:]*+(?::[^_]*+(?=_))?")
 _SPACING = [(r"^(?:\s|[,;:.]++(?!\S))++|\s++$|\s++(?=[,.;:!?]++(?:\s|$))", ""), (r"\s\s++", " ")]
-_TIDY = Rules(_SPACING)
+_TIDY = Rules([(r",(?:\s++,)++", ","), *_SPACING])  # a table's empty cells
 # Where several marks have met, a model that reads only letters gets the strongest.
 _TIDY_LETTERS = Rules(
     [(r"[,.;:!?](?:\s*+[,.;:!?])++", lambda marks: min(marks[0], key="?!.;:, ".index)), (r"^\W++", ""), *_SPACING]

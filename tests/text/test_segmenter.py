@@ -21,7 +21,7 @@ FRAGMENTS = [
     "<think>", "</think>", "<!--", "-->", "<b>", "</b>", "<p>", "<spell>", "</spell>", '<a href="x y">', "[pause:1s]",
     '<break time="0.3s"/>', "[2]", "&#x27;", "&amp", "$x$", "$$", "\\(", "\\)", "\\frac{1}{2}", "<<k|æ|t>>",
     "* * *", "a.", "b.", "2.", "«", "»", "now.Your", "(A calm man)", "[laughter]", "Press", "New", "York",
-    "VIII", "code", "4417",
+    "VIII", "code", "4417", "$ x", " $", "$a =",
 ]  # fmt: skip
 PRONUNCIATIONS = {"new york": "noo yawk", "word": "wurd wurd", "The": ""}
 OTHER_SCRIPTS = ["好", "的", "。", "！", "，", "「", "」", "नमस्ते", "।", "مرحبا", "؟", "да"]
@@ -69,6 +69,7 @@ class TestAnyText:
         "See Fig. 3 or No. 12 (e.g. Version 2.0.1).",
         '"Really?" she asked.',
         "Well... maybe not.",
+        "Bake at 350°F. for an hour.",
         "Ask him—Dr. Lee knows.",
         "Write to ana@example.com today.",
         "1. Open the box.",
@@ -90,6 +91,7 @@ def test_one_sentence_stays_one_segment(sentence):
     [
         ["We close at 5 p.m.", "Then we go home."],
         ["No.", "Not today."],
+        ["It is 72°F.", "Expect rain."],
         ["The answer is no.", "20 people tried."],
         ["It costs 3.14.", "Pay now!"],
         ['He said "stop."', "Nobody did."],

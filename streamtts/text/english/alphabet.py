@@ -38,9 +38,15 @@ def _decomposed(match: Match) -> str:
     return unicodedata.normalize("NFKD", match[0].translate(_FOLDS)).translate(_FOLDS)
 
 
+def _power(match: Match) -> str:
+    return f"^{_decomposed(match)} "
+
+
 TO_ASCII = Rules(
     [
         (r"[¼-¾⅐-⅞]", r" \g<0>"),
+        # A power would otherwise join its number: 10⁶ is not 106.
+        (r"(?<=\b\d{1,3}|\b\p{L})(?![²³](?![⁰¹²³⁴-⁹]))⁻?[⁰¹²³⁴-⁹]++", _power),
         (r"(?<=\d\s?)[º˚]", "°"),
         (r"−(?=\p{Sc}?\.?\d)", "-"),
         (r"[^\x00-\x7f²³≠]++", _decomposed),

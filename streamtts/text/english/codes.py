@@ -30,8 +30,8 @@ _CODE_WORD = (
 )
 _COUNTED = r"(?:second|minute|hour|day|week|month|year|time|word|character|line|dollar)s\b"
 _PHONE = (
-    r"\+\d{1,3}(?:(?:[\s\-]?\(|[\s\-]|(?<=\)))\d{1,5}\)?){2,5}(?<!\s\d)"  # after a country code
-    r"|(?:1[\s\-])?\(\d{3}\)[\s\-]?\d{3}[\s\-.]\d{4}|\d{3}([\s.])\d{3}\1\d{4}"
+    r"\+\d{1,3}(?:(?:(?:[\s\-]?\(|[\s\-]|(?<=\)))\d{1,8}\)?){2,5}(?<!\s\d)|\s\d{7,12})"  # after a country code
+    r"|(?:1[\s\-.])?(?:\(\d{3}\)[\s\-]?|\d{3}[\s./])\d{3}[\s\-.]\d{4}"
     r"|\(?0\d{1,4}\)?(?:\s\d{3,8}){1,2}(?<=[\d\s)]{10})|0\d(?:\s\d\d){4}"  # with a trunk prefix
     r"|\d{4}(?:\s\d{4}){3}"  # a card
     r"|(?:\d{1,4}-){2,5}\d{3,4}(?:-\d++)?|\d{3}-(?!\d\d00)\d{4}"

@@ -71,8 +71,10 @@ DATES = Rules(
         (rf"(?<![\d:])(?<hour>2[0-4]|[01]?\d):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d))?(?!\d)"
          rf"(?=\s?(?<meridiem>{MERIDIEM}))?", _time),
         (rf"(?<![\w,.])(?!(?<=\b{_BEFORE_SECONDS}\s)[2-69]0s)'?([12]\d\d0|[2-9]0)'?s\b", _decade),
-        (rf"{START}\b(?<=(\b[Tt]he\s)?)({_DAY}){_NTH}?(?=\s{_MONTH}\b)",
-         lambda match: say(f"{'' if match[1] else 'the '}{words(match[2], 'ordinal')} of")),
+        # A range of days, while its ends are still digits.
+        (rf"[\-–](?<=(?<![\w\-.,:])(\b{_MONTH}\s)?{_DAY}{_NTH}?.)(?={_DAY}{_NTH}?\b(?(1)|\s{_MONTH}\b))", say("to")),
+        (rf"{START}\b(?<=(\b[Tt]he\s)?)({_DAY}){_NTH}?(?=(?:\s++to\s++{_DAY}{_NTH}?()|)\s{_MONTH}\b)",
+         lambda match: say(f"{'' if match[1] else 'the '}{words(match[2], 'ordinal')}{' of' * (match[3] is None)}")),
         (rf"\b{_DAY}\b(?<=\b{_MONTH}\s(?:\w++\s++to\s++)?\d++)(?<!\d{{4}}\s++to\s++\d++)(?![.,:]\d)",
          lambda match: say(words(match[0], "ordinal"))),
         (r"\b([1-4])Q(\d\d)\b", lambda match: say(f"the {words(match[1], 'ordinal')} quarter of {match[2]}")),

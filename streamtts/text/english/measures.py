@@ -36,6 +36,7 @@ _UNITS = {
 }  # fmt: skip
 # People write these in any case. For the rest, another case is another unit or a word.
 _ANY_CASE = {unit.lower(): name for unit, name in _UNITS.items() if len(unit) > 2 or unit in ("kg", "km", "ml", "KB")}
+del _ANY_CASE["sec"], _ANY_CASE["gal"]  # "the 2020 SEC filing"
 _ANY_CASE |= {"mb": "megabyte+", "gb": "gigabyte+", "tb": "terabyte+", "hz": "hertz"}
 
 _CURRENCY = f"[{''.join(_CURRENCIES)}]"
@@ -43,6 +44,7 @@ _SCALE = "(?:thousand|million|billion|trillion)"
 MEASURE = rf"(?<unit>{any_of(_UNITS)}|(?i:{any_of(_ANY_CASE)}))(?<power>[²³]|(?<=m)[23])?(?![\w'\-]|\.\w)"
 _AFTER_AMOUNT = rf"(?:\d\s?|{_SCALE}\b\s?)"
 _EUROPEAN = r"(?<whole>\d{1,3}(?:\.\d{3})++|\d++),(?<cents>\d\d)(?![\d,]\d|\d)"
+_DOTTED = rf"[1-9]\d{{0,2}}(?:\.\d{{3}})++(?![\dA-Za-z]|\s{_SCALE})"
 _SUM = r"[\d.]++(?: ?[\-+×÷/] ?[\d.]++)*+ ?="
 
 
@@ -91,6 +93,7 @@ MEASURES = Rules(
         (rf"\b({any_of(_CURRENCY_CODES)})\s?(?=\d)", lambda match: _CURRENCY_CODES[match[1]]),
         (rf"(?<=[€₽]){_EUROPEAN}|{START}{_EUROPEAN}(?=\s?(?:[€₽]|EUR))|(?<=[$£])(?<whole>\d++),(?<cents>\d\d)(?![\d,])",
          lambda match: f"{match['whole'].replace('.', '')}.{match['cents']}"),
+        (rf"(?<=€){_DOTTED}|{START}{_DOTTED}(?=\s?(?:€|EUR))", lambda match: match[0].replace(".", ",")),
         (rf"(?<![\w.,]|{_CURRENCY})({NUMBER}(?:[\-–]{NUMBER})?(?:\s{_SCALE})?)\s?({_CURRENCY}|(?:USD|EUR|GBP|INR)\b)(?!\d)",
          lambda match: _CURRENCY_CODES.get(match[2], match[2]) + match[1]),
         (rf"({_CURRENCY})(\d[\d,]*+[\-–])(?=\d)", r"\2\1"),  # "$5-10" is five to ten dollars
