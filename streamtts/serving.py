@@ -76,6 +76,7 @@ class _Fronts:
             else:
                 if not self._device.closing:
                     log.error("A front ended with status %d, and its sockets are lost; starting another", status)
+        listener.close()  # or its share of new connections would go unanswered while other fronts drain
 
     async def _run_one(self, listener: socket.socket) -> int:
         ours, theirs = socket.socketpair()

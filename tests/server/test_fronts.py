@@ -5,6 +5,7 @@ import contextlib
 import signal
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -147,6 +148,18 @@ async def test_a_signal_to_every_process_drains_the_turns_of_every_front():
         assert server.process.wait(PATIENCE_S) == 0
         assert server.log().count("outcome=stop") == 2 and "ERROR" not in server.log()
         assert all(map(has_ended, fronts))
+
+
+async def test_a_front_that_has_drained_leaves_new_connections_to_one_that_has_not():
+    with server_process(fronts=2, timeouts=PATIENT) as server:
+        idle, busy = fronts_of(server.process.pid)
+        async with one_socket_on_each(server, [busy]) as (wire,):
+            await wire.until("started", await wire.start("Hello", end=False))
+            server.process.terminate()
+            await eventually(lambda: not idle.is_running())
+            # A listener with no front would hold its share of the requests unanswered.
+            await eventually(lambda: sum(x.status == "LISTEN" for x in busy.parent().net_connections("tcp")) == 1)
+            assert {httpx.get(f"{server.url}/ready", verify=False, timeout=None).status_code for _ in range(8)} == {503}
 
 
 def test_a_front_that_cannot_start_ends_the_server_instead_of_looping():
