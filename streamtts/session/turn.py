@@ -33,8 +33,12 @@ UNFINISHED_WAIT_S = 1.5
 WHOLE_WORDS_WAIT_S = 0.5
 # The most that Python takes to hold a character.
 BYTES_PER_CHAR = 4
+# What it takes to hold and index a pronunciation, besides the characters.
+BYTES_PER_ENTRY = 256
 # Pieces with nothing to say, and flushes, that a turn may work through in a row before it rests.
 SILENT_BOUT = 8
+# Fewer before its first segment, as any number of turns may open at once.
+OPENING_BOUT = 2
 
 
 class Turn:
@@ -73,7 +77,10 @@ class Turn:
         self._place: Job | None = None
         self._seat: Job | None = None
         self._held_input, self._held_audio = Holding(service.input), Holding(service.unsent)
-        self._held_input.resize(len(options.reference.audio) if options.reference else 0)
+        self._clip_bytes = len(options.reference.audio) if options.reference else 0
+        entries = options.pronunciations.items()
+        lexicon_bytes = sum(BYTES_PER_ENTRY + BYTES_PER_CHAR * len(written + spoken) for written, spoken in entries)
+        self._held_input.resize(self._clip_bytes + lexicon_bytes)
         self._chars = 0
         self._input_open = True
         self._retired = False
@@ -204,7 +211,7 @@ class Turn:
             self._place = await self._service.link.open_turn()
             speaker.reference = await self._resolve_voice(options)
             del options
-            self._held_input.resize(BYTES_PER_CHAR * self._chars)
+            self._held_input.grow(-self._clip_bytes)
             self._emit(self.started)
             await self._speak()
             ending = Done(self.started.id, speaker.reason, speaker.audio_seconds, speaker.engine_seconds)
@@ -235,7 +242,7 @@ class Turn:
             else:
                 await self._speaker.say(item, None)
             silent_items = 0 if isinstance(item, Piece) and item.spoken else silent_items + 1
-            if silent_items and not silent_items % SILENT_BOUT:
+            if silent_items and not silent_items % (SILENT_BOUT if self._speaker.segments else OPENING_BOUT):
                 await self._service.rest()
         self._speaker.flush()
 

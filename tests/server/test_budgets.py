@@ -57,6 +57,15 @@ async def test_text_past_the_total_is_refused_by_name_while_small_turns_go_on_an
             assert (await wire.finish(turn)).outcome == "stop"
 
 
+async def test_the_pronunciations_of_open_turns_count_towards_the_total(frugal):
+    entries = {f"word{index}": "x" * 200 for index in range(1000)}
+    async with connect(frugal) as wire:
+        for _ in range(2):
+            await wire.until("started", await wire.start(pronunciations=entries))
+        refused = await wire.speak("", pronunciations=entries)
+        assert refused.outcome == "overloaded" and "limits.total_input_bytes" in refused.ending["message"]
+
+
 async def test_unfinished_bodies_past_the_total_are_refused_by_name(frugal):
     async def upload():
         reader, writer = await asyncio.open_connection("127.0.0.1", int(frugal.url.rpartition(":")[2]))

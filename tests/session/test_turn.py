@@ -13,6 +13,7 @@ from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import Audio, Ending, Reference
 from streamtts.session.playout import Playout
 from streamtts.session.service import Service
+from streamtts.text.script import Script
 from streamtts_client.messages import Done, Flushed, Words
 from tests.text.reading import LARGE, PLAIN
 
@@ -144,3 +145,15 @@ async def test_a_short_sentence_waits_for_a_neighbour_only_while_the_listener_ha
     await asyncio.sleep(0.05)
     await finish(turn, "Yes.")
     assert rig.texts == texts
+
+
+async def test_turns_that_open_with_nothing_to_say_do_little_work_before_they_rest(monkeypatch):
+    """A burst of them does this work in one go, while a bystander waits."""
+    monkeypatch.setattr("streamtts.session.service.REST_S", NEVER_S)
+    pop, pops = Script.pop, []
+    monkeypatch.setattr(Script, "pop", lambda script: pops.append(script) or pop(script))
+    rig = Rig()
+    with rig.open(". " * 5000):
+        while not pops:
+            await asyncio.sleep(0)
+        assert len(pops) == 2
