@@ -38,6 +38,8 @@ MAX_INDEX_BYTES = 16 << 20
 _opening = threading.Lock()
 MIN_RATE, MAX_RATE = 4_000, 384_000
 MIN_S = 0.5
+# AAC adds up to this much, and a clip that was trimmed to the limit must pass.
+CODEC_PADDING_S = 0.25
 # Levels are those of the clip's loud windows, as a share of full scale.
 WINDOW_S = 0.02
 SILENT_LEVEL = 10 ** (-70 / 20)
@@ -131,7 +133,7 @@ def _decode(upload: _Upload, max_s: float, warnings: list[str]) -> Iterator[tupl
                     if not MIN_RATE <= frame.sample_rate <= MAX_RATE:
                         raise _refusal(f"has a rate of {frame.sample_rate} Hz, outside {MIN_RATE} to {MAX_RATE}")
                     seconds += frame.samples / frame.sample_rate
-                    if seconds > max_s + 1e-6:
+                    if seconds > max_s + CODEC_PADDING_S:
                         raise _refusal(f"is longer than the limit of {max_s:g} s (limits.reference_s)")
                     yield frame.sample_rate, _mono(frame)
     # Besides FFmpeg's own errors, PyAV lets through those of seeking the buffer to where a broken header points.

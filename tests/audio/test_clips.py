@@ -143,10 +143,12 @@ def test_a_playlist_opens_neither_a_url_nor_a_path(tmp_path, monkeypatch):
 
 def test_decoding_stops_at_the_length_limit(monkeypatch):
     assert read(record(hum(seconds=2), "flac"), max_s=2).seconds == pytest.approx(2)
+    for kind in ("m4a", "aac", "mp4-fragments"):
+        assert 2 < read(record(hum(seconds=2), kind), max_s=2).seconds < 2.1
     decoded = []
     monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(frame.samples) or np.zeros(frame.samples))
     assert "limit of 2 s" in refusal(record(np.zeros(8000 * 120), "flac", 8000), max_s=2)
-    assert 8000 < sum(decoded) <= 16000
+    assert 8000 < sum(decoded) <= 18000
 
 
 def test_a_file_in_tiny_blocks_is_read_while_that_is_cheap_and_refused_when_it_is_not(monkeypatch):
