@@ -80,6 +80,7 @@ class TurnResponse(StreamingResponse):
                 try:
                     first = await anext(self._body, b"")
                 except SpeechError as error:
+                    self._turn.fail(error.code, error.message)  # the body may have failed with its turn still open
                     await error_response(error, scope)(scope, receive, send)
                 else:
                     await self._stream(first, send)

@@ -129,6 +129,7 @@ def test_a_whole_file_counts_as_unread_audio_until_it_is_sent(frugal):
         return post(frugal, openai(f"[pause:{seconds}s]", stream=False))
 
     assert "limits.total_unsent_bytes" in refusal(pause(8))[2]
+    assert frugal.metric("turns_total", protocol="openai", outcome="overloaded") == 1
     assert [len(pause(3).content) for _ in range(3)] == [3 * 48000] * 3
 
 
