@@ -40,7 +40,7 @@ class Service:
         # Set once no new turn is taken: the server is draining, or `failure` says why the device is lost.
         self.closing = asyncio.Event()
         self.failure: str | None = None
-        self._emptied = asyncio.Event()
+        self._aborted = False
         self._resting = asyncio.Lock()
         link.on_closing = self._close
 
@@ -62,8 +62,6 @@ class Service:
     def retire(self, turn: Turn, report: Report) -> None:
         self.turns.remove(turn)
         self.link.send(report)
-        if not self.turns:
-            self._emptied.set()
 
     def check_running(self) -> None:
         if self.closing.is_set():
@@ -77,15 +75,17 @@ class Service:
     async def drain(self, timeout_s: float) -> None:
         """Takes no new turns, lets the open ones finish, and fails those that outlast the timeout."""
         self.closing.set()
-        if self.turns:
-            self._emptied.clear()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._emptied.wait(), timeout_s)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                # A whole file is sent after its turn has ended.
+                while (self.turns or self.unsent.used_bytes) and not self._aborted:
+                    await asyncio.sleep(0.02)
         self.abort()
 
     def abort(self) -> None:
         """Takes no new turns, and fails the open ones now."""
         self.closing.set()
+        self._aborted = True
         code, how = ("internal", "failed") if self.failure else ("shutting_down", "shut down")
         for turn in list(self.turns):
             turn.fail(code, f"the server {how} before the turn ended")

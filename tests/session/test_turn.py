@@ -11,6 +11,7 @@ from streamtts.contract import messages
 from streamtts.contract.link import Link
 from streamtts.contract.options import TurnOptions
 from streamtts.contract.speech import Audio, Ending, Reference
+from streamtts.session.budget import Holding
 from streamtts.session.playout import Playout
 from streamtts.session.service import Service
 from streamtts.text.script import Script
@@ -157,3 +158,17 @@ async def test_turns_that_open_with_nothing_to_say_do_little_work_before_they_re
         while not pops:
             await asyncio.sleep(0)
         assert len(pops) == 2
+
+
+@pytest.mark.parametrize("is_sent", [True, False])
+async def test_a_drain_waits_for_a_whole_file_until_it_is_sent_or_the_server_stops(is_sent):
+    service = Rig().service
+    (file := Holding(service.unsent)).resize(1)
+    drain = asyncio.create_task(service.drain(NEVER_S))
+    await service.closing.wait()
+    assert not drain.done()
+    if is_sent:
+        file.resize(0)
+    else:
+        service.abort()
+    await drain
