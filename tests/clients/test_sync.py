@@ -59,6 +59,18 @@ def test_audio_comes_while_the_text_source_blocks_and_leaving_does_not_wait_for_
     assert "streamtts-client" not in [thread.name for thread in threading.enumerate()]
 
 
+def test_a_script_ends_while_a_suspended_generator_holds_the_connection(server):
+    script = f"""
+from streamtts_client.sync import connect
+def audio():
+    with connect({server.url!r}) as tts, tts.speak("Come in.") as turn:
+        yield from turn
+chunks = audio()
+next(chunks)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120, check=True).stderr == b""
+
+
 async def test_a_failing_source_is_raised_to_the_reader_even_inside_an_event_loop(server):
     def tokens():
         yield "Well"

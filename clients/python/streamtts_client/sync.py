@@ -1,6 +1,7 @@
 """The SDK without `await`. The asyncio client runs on a thread of its own, and each call here waits for it there."""
 
 import asyncio
+import atexit
 import contextlib
 import os
 import threading
@@ -27,7 +28,8 @@ def connect(
         try:
             yield Client(client, loop)
         finally:
-            loop.run(opening.__aexit__, None, None, None)
+            with contextlib.suppress(aio.ConnectionLostError):
+                loop.run(opening.__aexit__, None, None, None)
 
 
 class _Loop:
@@ -38,6 +40,8 @@ class _Loop:
         self._open = True
         self._thread = threading.Thread(target=self._serve, name="streamtts-client", daemon=True)
         self._thread.start()
+        # A block that is still open, as in a suspended generator, is left only after Python has frozen this thread.
+        atexit.register(self.close)
 
     def run(self, function: Callable[..., Awaitable[T]], *args: object) -> T:
         async def call() -> T:
@@ -53,10 +57,12 @@ class _Loop:
             future.cancel()  # after Ctrl-C
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         with self._lock:
-            self._open = False
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+            was_open, self._open = self._open, False
+        if was_open:
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
