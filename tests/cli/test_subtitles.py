@@ -29,6 +29,8 @@ def test_a_cue_ends_with_its_sentence_or_at_a_pause():
         ("# The **new pier** <think>Is it? Yes.</think> is _open_ 🎉", "The new pier is open"),
         ("See [the map](https://example.com/a) — or `ask` [2][3].", "See the map — or ask."),
         ('<speak>Call <break time="1s"/> <b><spell>AB</spell></b></speak>', "Call AB"),
+        ("It isn&#x27;t R&amp;D at 5 p.m. today", "It isn't R&D at 5 p.m. today"),
+        ('"Done?" she asked.', '"Done?" she asked.'),
         ("Is a < b, 2 * 3 * 4 or my_long_name [sic]?", "Is a < b, 2 * 3 * 4 or my_long_name [sic]?"),
     ],
 )
@@ -43,7 +45,7 @@ def test_markup_that_is_not_heard_is_not_shown(written, shown):
 @pytest.mark.parametrize(("render", "ending"), [(srt, "srt"), (vtt, "vtt")])
 def test_ffmpeg_reads_back_every_word_as_text_in_short_cues(render, ending, tmp_path):
     rng = random.Random(1)
-    vocabulary = ["a", "longer", "well-known", "end.", "<i>", "-->", "R&D", "&lt;", *["word", "another"] * 9]
+    vocabulary = ["a", "longer", "well-known", "end.", "<i>", "-->", "R&D", "&lt", *["word", "another"] * 9]
     words = timed(" ".join(rng.choices(vocabulary, k=400)))
     path = tmp_path / f"out.{ending}"
     path.write_text("".join(render(words)), "utf-8")

@@ -15,8 +15,11 @@ CUE_CHARS = 74
 CUE_S = 7.0
 PAUSE_S = 0.45
 _SENTENCE_END = regex.compile(r"""(?<!\b(?:\p{Lu}|Mr|Mrs|Ms|Dr|St))\p{Sentence_Terminal}[\p{Pe}\p{Pf}"'*_]*$""")
+# Between two words: "5 p.m. today", and a quotation before "she asked".
+_GOES_ON = regex.compile(r"""(?:\.\p{L}\.|["”’]) \p{Ll}""")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\uff00-\uffef]"
 _NEEDLESS_SPACE = regex.compile(f"(?<={_UNSPACED}) (?={_UNSPACED})| (?=[.,](?: |$))")
+_ENTITY = regex.compile(r"&#?\w++;")
 _PUNCTUATION = regex.compile(r"[.,;:!?…–—]+")
 # Markup that touches a word, and the `text` inside it. They run on one word a line, and must keep the line breaks.
 _MARKUP = [
@@ -51,7 +54,7 @@ def _heard(words: Iterable[Word]) -> list[Word]:
     heard: list[Word] = []
     for word, text in zip(words, lines.split("\n")):
         if text and word.end > word.start:
-            heard.append(Word(text, word.start, word.end))
+            heard.append(Word(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text), word.start, word.end))
         elif heard and _PUNCTUATION.fullmatch(text) and not _PUNCTUATION.fullmatch(heard[-1].text[-1]):
             heard[-1] = Word(f"{heard[-1].text} {text}", heard[-1].start, heard[-1].end)
     return heard
@@ -62,7 +65,7 @@ def _cues(words: Iterable[Word]) -> Iterator[list[Word]]:
     cue: list[Word] = []
     for word in _heard(words):
         if cue and (
-            _SENTENCE_END.search(cue[-1].text)
+            (_SENTENCE_END.search(cue[-1].text) and not _GOES_ON.search(f"{cue[-1].text} {word.text}"))
             or word.start - cue[-1].end >= PAUSE_S
             or word.end - cue[0].start > CUE_S
             or len(_text([*cue, word])) > CUE_CHARS
