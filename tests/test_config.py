@@ -25,6 +25,11 @@ def read(tmp_path):
     return read
 
 
+def test_a_key_that_looks_like_a_number_or_a_truth_value_is_text(read):
+    config = read("pronunciations:\n  <<: {SQL: sequel}\n  911: nine eleven\n  NO: nitric oxide\n")
+    assert config.pronunciations == {"SQL": "sequel", "911": "nine eleven", "NO": "nitric oxide"}
+
+
 @pytest.mark.parametrize("name", ["nano", "higgs", "s2-pro", "voxcpm2", "qwen3-tts"])
 def test_the_shipped_configs_load(name):
     assert name in load_config(ROOT / "configs" / f"{name}.yaml").model.lower()

@@ -72,6 +72,8 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 if key.value in seen:
                     raise ConfigError(f"duplicate key {key.value!r} on line {key.start_mark.line + 1}")
                 seen.add(key.value)
+                if not key.tag.endswith(":merge"):  # A pronunciation's key may be 911 or NO, and is still text.
+                    key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
 
