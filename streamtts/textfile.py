@@ -13,6 +13,8 @@ TEXT_ENCODINGS = (
     *CONFIG_ENCODINGS,
     *("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8-r", "cp932", "gb18030", "big5", "cp949"),
 )
+# A terminal's colour codes and DOS's Ctrl-Z would make chardet take text for binary.
+_TEXT_CONTROLS = bytes.maketrans(b"\x1b\x1a", b"  ")
 
 
 def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
@@ -34,7 +36,7 @@ def decode_text(data: bytes, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
 
 
 def encoding_of(data: bytes, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=encodings)
+    found = chardet.detect(data.translate(_TEXT_CONTROLS), max_bytes=len(data) + 1, include_encodings=encodings)
     if found["encoding"] is None:
         raise ValueError(f"it is not plain text but {found['mime_type']}; save it as UTF-8 text")
     return found["encoding"]

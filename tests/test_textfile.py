@@ -56,3 +56,8 @@ def test_what_is_not_readable_text_is_refused_with_the_cause(data, cause):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"absent\.txt: No such file"):
         read_text(tmp_path / "absent.txt")
+
+
+def test_colour_codes_and_an_end_of_file_mark_do_not_make_a_file_binary():
+    assert decode_text(b"\x1b[1mResult:\x1b[0m all passed.") == "\x1b[1mResult:\x1b[0m all passed."
+    assert decode_text(b"Short line.\r\n\x1a") == "Short line.\n"
