@@ -135,8 +135,8 @@ class Pipeline:
 
     def _cancel(self, segment_id: int) -> None:
         if self._segments.pop(segment_id, None):
-            self.engine.inbox.put(Abort(segment_id))
-            self._encoder.inbox.put(Abort(segment_id))
+            for actor in (self.engine, self.vocoder, self._encoder):
+                actor.inbox.put(Abort(segment_id))
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:

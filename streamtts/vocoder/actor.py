@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from streamtts.actors.actor import Actor
 from streamtts.contract.speech import Audio, Codes, Ending, SpeechError
-from streamtts.engine.messages import Ended, Opened, StepOutput
+from streamtts.engine.messages import Abort, Ended, Opened, StepOutput
 from streamtts.vocoder.decoder import Feed, Flight, StreamDecoder
 from streamtts.vocoder.policy import MAX_ROWS, ChunkPolicy, Stream
 
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     chosen_at_s: float
 
 
-class Vocoder(Actor[StepOutput, list[Delivery]]):
+class Vocoder(Actor[StepOutput | Abort, list[Delivery]]):
     name = "vocoder"
 
     def __init__(self, decoder: StreamDecoder, policy: ChunkPolicy, ragged: bool) -> None:
@@ -42,8 +42,12 @@ class Vocoder(Actor[StepOutput, list[Delivery]]):
         self._deliveries: list[Delivery] = []
         self.stream_count = 0
 
-    def receive(self, message: StepOutput) -> None:
+    def receive(self, message: StepOutput | Abort) -> None:
         streams = self._policy.streams
+        if isinstance(message, Abort):  # the engine says no more of a segment that it has finished
+            if stream := streams.get(message.id):
+                self._end(stream, Ended(stream.id, "cancelled"))
+            return
         self._policy.saw_step(message.step_s)
         for opened in message.opened:
             self._open(opened)

@@ -216,6 +216,17 @@ async def test_a_cancel_behind_a_burst_needs_no_step_and_frees_the_engine_within
     assert turn.ending["audio_seconds"] == pytest.approx(turn.seconds)
 
 
+async def test_a_cancel_drops_frames_that_the_engine_has_finished_and_the_vocoder_has_not_decoded(nano, monkeypatch):
+    pipeline = nano.pipeline
+    monkeypatch.setattr(pipeline.vocoder._policy, "due", lambda *args: [])
+    async with connect(nano) as wire:
+        turn = await wire.start("Good morning.")
+        await eventually(lambda: any(stream.ended for stream in list(pipeline.vocoder._policy.streams.values())))
+        await wire.send("cancel", turn)
+        assert (await wire.finish(turn)).outcome == "cancelled"
+        await eventually(lambda: pipeline.stats().vocoder_streams == 0)
+
+
 async def test_after_a_cancel_at_any_moment_nothing_more_comes_and_the_socket_carries_on(nano):
     async with connect(nano) as wire:
         before = await wire.speak("Good morning.")
