@@ -121,6 +121,7 @@ def hidden_states(build, family):
     chance, outputs = torch.Generator().manual_seed(0), []
     for slot in (0, 1):
         backbone.admit(slot, 64, b"", 0)
+    backbone.commit()
     for spans in ([(0, 0, 40)], [(0, 40, 1), (1, 0, 5)], [(1, 5, 1), (0, 41, 3)], [(0, 44, 1), (1, 6, 1)]):
         slots, positions = torch.tensor([(slot, at + i) for slot, at, length in spans for i in range(length)]).int().T
         x = torch.randn(len(slots), stack.shape.width, generator=chance).to(stack.norm.gain.dtype)
