@@ -76,7 +76,7 @@ class _Fronts:
             else:
                 if not self._device.closing:
                     log.error("A front ended with status %d, and its sockets are lost; starting another", status)
-        listener.close()  # or its share of new connections would go unanswered while other fronts drain
+        listener.close()  # if its front died in a drain, its share of new connections would go unanswered
 
     async def _run_one(self, listener: socket.socket) -> int:
         ours, theirs = socket.socketpair()

@@ -75,6 +75,10 @@ class Serving(_Message):
     """The front is taking connections."""
 
 
+class Drained(_Message):
+    """The front's turns are over. It goes on answering probes until every front's are."""
+
+
 class Granted(_Message):
     pass
 
@@ -116,5 +120,5 @@ class Closing(_Message):
     failure: str | None = None
 
 
-ToDevice = Call | Abort | Report | Serving
+ToDevice = Call | Abort | Report | Serving | Drained
 ToFront = Description | Reply | Closing

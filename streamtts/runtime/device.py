@@ -55,6 +55,10 @@ class Device:
         for front in self.fronts:
             front.send(self.closing)
 
+    def stop_if_drained(self) -> None:
+        if self.closing and self.closing.drain and all(front.is_drained for front in self.fronts):
+            self.close(drain=False)
+
     @property
     def failure(self) -> str | None:
         return self.closing.failure if self.closing else None
@@ -79,6 +83,7 @@ class Front:
     def __init__(self, device: Device, send: Callable[[Reply | Closing], None]) -> None:
         self._device, self.send = device, send
         self._calls: dict[int, Job | asyncio.Task[None]] = {}
+        self.is_drained = False
         device.fronts.add(self)
         if device.closing:
             send(device.closing)
@@ -93,12 +98,16 @@ class Front:
                 self._calls.pop(call_id).cancel()
             case messages.Report():
                 self._device.metrics.record(message)
+            case messages.Drained():
+                self.is_drained = True
+                self._device.stop_if_drained()
 
     def lose(self) -> None:
         """The front has gone: its segments stop, and its places and seats are freed."""
         self._device.fronts.discard(self)
         while self._calls:
             self._calls.popitem()[1].cancel()
+        self._device.stop_if_drained()
 
     def _speak(self, call_id: int, request: SegmentRequest) -> None:
         try:

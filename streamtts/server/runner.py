@@ -10,6 +10,7 @@ from functools import partial
 
 import uvicorn
 
+from streamtts.contract.messages import Drained
 from streamtts.server.app import build_app
 from streamtts.server.responses import BrokenBody
 from streamtts.server.sockets import BoundedWebSocket
@@ -53,6 +54,8 @@ async def run(service: Service, listener: socket.socket, on_ready: Callable[[], 
         await service.closing.wait()
         await service.drain(config.timeouts.drain_s)
         await server.let_websockets_close()
+        service.link.send(Drained())
+        await service.stopping.wait()
         server.should_exit = True
 
 

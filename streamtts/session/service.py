@@ -40,7 +40,8 @@ class Service:
         # Set once no new turn is taken: the server is draining, or `failure` says why the device is lost.
         self.closing = asyncio.Event()
         self.failure: str | None = None
-        self._aborted = False
+        # Set once the device waits for nothing more.
+        self.stopping = asyncio.Event()
         self._resting = asyncio.Lock()
         link.on_closing = self._close
 
@@ -78,14 +79,13 @@ class Service:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 # A whole file is sent after its turn has ended.
-                while (self.turns or self.unsent.used_bytes) and not self._aborted:
+                while (self.turns or self.unsent.used_bytes) and not self.stopping.is_set():
                     await asyncio.sleep(0.02)
         self.abort()
 
     def abort(self) -> None:
         """Takes no new turns, and fails the open ones now."""
         self.closing.set()
-        self._aborted = True
         code, how = ("internal", "failed") if self.failure else ("shutting_down", "shut down")
         for turn in list(self.turns):
             turn.fail(code, f"the server {how} before the turn ended")
@@ -94,6 +94,7 @@ class Service:
         self.failure = closing.failure
         self.closing.set()
         if not closing.drain:
+            self.stopping.set()
             self.abort()
 
     def _check_options(self, options: TurnOptions) -> None:

@@ -150,16 +150,25 @@ async def test_a_signal_to_every_process_drains_the_turns_of_every_front():
         assert all(map(has_ended, fronts))
 
 
-async def test_a_front_that_has_drained_leaves_new_connections_to_one_that_has_not():
-    with server_process(fronts=2, timeouts=PATIENT) as server:
-        idle, busy = fronts_of(server.process.pid)
+async def test_every_probe_is_answered_until_the_last_front_has_drained():
+    def readiness():
+        return {httpx.get(f"{server.url}/ready", timeout=PATIENCE_S).status_code for _ in range(16)}
+
+    with server_process(fronts=3, timeouts=PATIENT) as server:
+        idle, doomed, busy = fronts_of(server.process.pid)
         async with one_socket_on_each(server, [busy]) as (wire,):
-            await wire.until("started", await wire.start("Hello", end=False))
+            turn = await wire.start("Hello", end=False)
+            await wire.until("started", turn)
             server.process.terminate()
-            await eventually(lambda: not idle.is_running())
+            await eventually(lambda: readiness() == {503})
+            doomed.kill()
             # A listener with no front would hold its share of the requests unanswered.
-            await eventually(lambda: sum(x.status == "LISTEN" for x in busy.parent().net_connections("tcp")) == 1)
-            assert {httpx.get(f"{server.url}/ready", verify=False, timeout=None).status_code for _ in range(8)} == {503}
+            await eventually(lambda: sum(x.status == "LISTEN" for x in busy.parent().net_connections("tcp")) == 2)
+            assert readiness() == {503}
+            assert not has_ended(idle)
+            await wire.send("end", turn)
+            assert (await wire.finish(turn)).outcome == "stop"
+        assert server.process.wait(PATIENCE_S) == 0
 
 
 def test_a_front_that_cannot_start_ends_the_server_instead_of_looping():
