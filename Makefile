@@ -10,8 +10,9 @@ SERVER_TESTS = tests/server tests/cli/test_serve.py
 serve check: .venv/.serve
 	.venv/bin/streamtts $@ $(ARGS)
 
+# A file's tests share servers and models, so each file stays with one worker.
 test: lint
-	.venv/bin/python -m pytest --ignore tests/integrations $(ARGS)
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/integrations $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check

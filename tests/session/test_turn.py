@@ -170,5 +170,5 @@ async def test_a_drain_waits_for_a_whole_file_until_it_is_sent_or_the_server_sto
     if is_sent:
         file.resize(0)
     else:
-        service.abort()
-    await drain
+        service.link.receive(messages.Closing(drain=False))
+    await asyncio.wait_for(drain, NEVER_S / 10)
