@@ -219,12 +219,14 @@ async def test_text_past_the_limit_ends_the_turn(tight):
 
 async def test_turns_past_the_limits_of_a_socket_or_the_server_are_refused(tight):
     async with connect(tight) as one, connect(tight) as two:
-        kept, _, third = [await one.start() for _ in range(3)]
+        kept, second, third = [await one.start() for _ in range(3)]
         await one.finish(third)
+        await one.until("started", second)  # the other socket may be on another front, and overtake this one
         _, fourth = [await two.start() for _ in range(2)]
         await two.finish(fourth)
         await one.send("end", kept)
         await one.finish(kept)
+        await eventually(lambda: tight.device.admission.turns.taken == 2)
         assert (await two.speak("")).outcome == "stop"
     assert third.outcome == "too_many_turns" and "limits.turns_per_socket" in third.ending["message"]
     assert fourth.outcome == "overloaded" and "limits.open_turns" in fourth.ending["message"]
