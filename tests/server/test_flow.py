@@ -29,6 +29,7 @@ async def test_four_times_capacity_is_refused_up_front_and_never_reaches_the_eng
             with Gate(server, monkeypatch):
                 turns = [await wire.start("Hello there.") for _ in range(8)]
                 refused = [await wire.finish(turn) for turn in turns[3:]]
+                await eventually(lambda: len(requests) >= 2)
                 assert (len(requests), server.metric("turns_speaking"), server.metric("turns_queued")) == (2, 2, 1)
             assert [(await wire.finish(turn)).outcome for turn in turns[:3]] == ["stop"] * 3
     for turn in refused:
