@@ -91,9 +91,11 @@ async def test_a_stream_that_has_run_dry_gets_each_frame_as_it_is_made_and_its_g
             for _ in range(3):
                 await eventually(lambda: gate.is_holding)
                 await wire.sync()
-                await asyncio.sleep(turn.seconds)
-                await wire.sync()
-                chunks = len(turn.of("audio"))
+                chunks = 0
+                while chunks < len(turn.of("audio")):  # a chunk that comes late gives the stream a lead again
+                    chunks = len(turn.of("audio"))
+                    await asyncio.sleep(turn.seconds)
+                    await wire.sync()
                 gate.allow(1)
                 while len(turn.of("audio")) == chunks:
                     await wire.receive()
