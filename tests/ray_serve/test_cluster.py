@@ -76,9 +76,13 @@ async def test_both_replicas_serve_websocket_turns(replicas):
     async with client_on_each(replicas) as clients:
         first, second = await asyncio.gather(*map(say, clients))
     assert len(first) == len(second) > 22050  # half a second
-    for _ in range(8):  # whichever replica answers has counted a turn
-        metrics = httpx.get(f"{URL}/metrics", headers={"X-API-Key": KEY}, timeout=PATIENCE_S).text
-        assert 'streamtts_turns_total{outcome="stop",protocol="native"}' in metrics
+
+    def turns_spoken(state):
+        registry = state.service.link.send.__self__._device.metrics._registry  # the link's far end is in this process
+        return registry.get_sample_value("streamtts_turns_total", {"protocol": "native", "outcome": "stop"})
+
+    for replica in replicas:
+        assert ask(replica, turns_spoken)
 
 
 def test_the_http_routes_are_those_of_a_plain_server(replicas):
