@@ -24,13 +24,13 @@ test-fronts: .venv/.dev
 	STREAMTTS_TEST_FRONTS=2 .venv/bin/python -m pytest $(SERVER_TESTS) $(ARGS)
 
 test-newest: .venv-newest/.installed
-	.venv-newest/bin/python -m pytest $(SERVER_TESTS) tests/audio tests/voices $(ARGS)
+	.venv-newest/bin/python -m pytest $(SERVER_TESTS) tests/session/audio tests/session/voices $(ARGS)
 
 test-clients: .venv/.dev .venv-clients/.installed .venv-clients/.npm
 	.venv/bin/python -m pytest tests/integrations $(ARGS)
 
 test-sglang: .venv-sglang/.installed
-	.venv-sglang/bin/python -m pytest tests/backbones/sglang $(ARGS)
+	.venv-sglang/bin/python -m pytest tests/device/sglang $(ARGS)
 
 test-ray: .venv-ray/.installed
 	tools/loopback_only.sh .venv-ray/bin/python -m pytest tests/ray_serve $(ARGS)
@@ -79,8 +79,8 @@ soak: .venv/.dev
 	touch $@
 
 # Without its dependencies, which are gigabytes of CUDA libraries that a CPU has no use for.
-.venv-sglang/.installed: .venv-sglang/.torch pyproject.toml tests/backbones/sglang/requirements.txt
-	$(@D)/bin/pip install -e . -r tests/backbones/sglang/requirements.txt
+.venv-sglang/.installed: .venv-sglang/.torch pyproject.toml tests/device/sglang/requirements.txt
+	$(@D)/bin/pip install -e . -r tests/device/sglang/requirements.txt
 	$(@D)/bin/pip install --no-deps sglang==0.5.23 compressed-tensors==0.18.0
 	touch $@
 

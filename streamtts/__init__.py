@@ -12,6 +12,6 @@ __version__ = "0.1.0"
 
 def open(model: str | PathLike[str] = "nano", **config: Any) -> AbstractAsyncContextManager["Client"]:
     """Loads a model into this process for the length of an `async with` block. `config` is any config keys."""
-    from streamtts.local import library  # This imports torch.
+    from streamtts.launch.library import library  # This imports torch.
 
     return library({"model": model, **config})

@@ -1,12 +1,13 @@
 """The server as a Ray Serve application. Routing, scaling and restarts are all Ray's."""
 
+from functools import partial
 from typing import Any
 
 from ray import serve
 from starlette.applications import Starlette
 
 from streamtts.config import Config, load_config
-from streamtts.server.process import freeze_heap, start_logging
+from streamtts.launch.process import freeze_heap, start_logging
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -28,11 +29,12 @@ def build(args: dict[str, Any]) -> serve.Application:
 
 def _load(config: Config) -> Starlette:
     # Imported only in a replica: `build` runs on any node, and should not wait for torch.
-    from streamtts.runtime.pipeline import Pipeline
-    from streamtts.server.app import create_app
+    from streamtts.device.startup.loading import load_pipeline
+    from streamtts.launch.embedded import embedded_service
+    from streamtts.server.routes import build_app
 
     start_logging(replace_handlers=False)
     # Loaded here, as Ray would report a failure in the lifespan without its cause.
-    app = create_app(config, Pipeline(config))
+    app = build_app(config, partial(embedded_service, config, load_pipeline(config)))
     freeze_heap()
     return app

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamtts.config import load_config
-from streamtts.server.listener import listen, url
+from streamtts.server.transport.listener import listen, url
 
 PATIENCE_S = 300
 # `make test-fronts` sets this, to run the same tests with the sessions in processes of their own.
@@ -92,13 +92,14 @@ def serving(*, info=None, voices=None, **keys):
     Lookahead is on, as on a GPU; a `server_process` has the CPU's default. `info` changes fields of the model's info,
     and `voices` its built-in voices. A test that patches what sessions run must ask for `fronts=0`.
     """
-    from streamtts.runtime.pipeline import Pipeline
-    from streamtts.serving import serve
+    from streamtts.device.startup.loading import load_pipeline
+    from streamtts.device.startup.running import running
+    from streamtts.launch.serving import serve
 
     with tempfile.TemporaryDirectory() as voice_dir:
         keys["engine"] = {"lookahead": True} | keys.get("engine", {})
         config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": [], "fronts": FRONTS} | _plain(keys))
-        pipeline = Pipeline(config)
+        pipeline = load_pipeline(config)
         pipeline.info = replace(pipeline.info, **info or {})
         listener = listen(config)
         ready = Future()
@@ -106,20 +107,21 @@ def serving(*, info=None, voices=None, **keys):
         def on_ready(device):
             ready.set_result(Server(url(listener, tls=config.tls_cert), config, device, asyncio.get_running_loop()))
 
-        async def start(start=pipeline.start):
-            await start()
-            pipeline.voices |= voices or {}
+        async def main():
+            async with running(config, pipeline) as device:
+                pipeline.voices |= voices or {}
+                await serve(config, device, listener, lambda: on_ready(device))
+            return device.failure
 
         def run():
             try:
-                failure = uvloop.run(serve(config, pipeline, listener, on_ready))
+                failure = uvloop.run(main())
                 assert ready.done(), failure
             except BaseException as error:
                 if ready.done():
                     raise
                 ready.set_exception(error)
 
-        pipeline.start = start
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
         with listener:

@@ -64,7 +64,7 @@ def release(request, tmp_path_factory):
 
 def test_its_sdk_speaks_clones_and_uses_a_voice_that_it_stored(release, tmp_path):
     model, sdk = write_checkpoint(tmp_path / "model"), release / "clients/python"
-    voices = shutil.copytree(ROOT / "tests/voices/format-1", tmp_path / "voices")
+    voices = shutil.copytree(ROOT / "tests/session/voices/format-1", tmp_path / "voices")
     (clip := tmp_path / "clip.wav").write_bytes(record())
     with serving(model=model, random_weights=True, voice_dir=voices, api_keys=["plain"], timeouts=PATIENT) as server:
         command = [sys.executable, "-P", "-c", PROGRAM, server.ws_url, clip, sdk]

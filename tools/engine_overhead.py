@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from streamtts.actors.mailbox import Mailbox
 from streamtts.bench.sentences import SENTENCES
 from streamtts.config.pipeline import EngineConfig, PipelineConfig
-from streamtts.engine.messages import Request
-from streamtts.engine.packing import OUTPUT_SCALARS, OutputFields
-from streamtts.engine.probe import Head
-from streamtts.engine.runner import batch_buckets
+from streamtts.device.actors.mailbox import Mailbox
+from streamtts.device.engine.messages import Request
+from streamtts.device.engine.probe import Head
+from streamtts.device.engine.runner import batch_buckets
+from streamtts.device.engine.transfers import OUTPUT_SCALARS, OutputFields
+from streamtts.device.startup.loading import build_engine, load_family
 from streamtts.models.family import Family
-from streamtts.runtime.loading import build_engine, load_family
 
 CPU = torch.device("cpu")
 SETTLING_STEPS, STEPS = 300, 500

@@ -15,19 +15,19 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from streamtts.accel.device import pick_device
-from streamtts.accel.graphs import GraphRunner
-from streamtts.accel.plain import Ops, rotate
-from streamtts.backbones.native import position_bytes
-from streamtts.backbones.pages import PAGE
 from streamtts.config.pipeline import PipelineConfig
-from streamtts.contract.speech import StartupError
-from streamtts.engine import scheduler
-from streamtts.engine.messages import Request
-from streamtts.engine.runner import Runner
-from streamtts.layers.transformer import Transformer
+from streamtts.device.engine import scheduler
+from streamtts.device.engine.backbones.native import position_bytes
+from streamtts.device.engine.backbones.pages import PAGE
+from streamtts.device.engine.messages import Request
+from streamtts.device.engine.runner import Runner
+from streamtts.device.startup.loading import build_engine, load_family
+from streamtts.link.errors import StartupError
 from streamtts.models.family import Prompt
-from streamtts.runtime.loading import build_engine, load_family
+from streamtts.models.layers.transformer import Transformer
+from streamtts.ops.device import pick_device
+from streamtts.ops.graphs import GraphRunner
+from streamtts.ops.reference import Ops, rotate
 
 REPEATS = 50
 # The quickest first. The server does without cuDNN's, but the baseline's shapes never change.

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from streamtts.accel.diagnosis import first_line
 from streamtts.bench import wer
 from streamtts.bench.sentences import SENTENCES
 from streamtts.config import Config, Limits, Timeouts
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
-from streamtts.runtime.capacity import measure_capacity
-from streamtts.runtime.device import running
-from streamtts.runtime.pipeline import Pipeline
+from streamtts.device.pipeline import Pipeline
+from streamtts.device.startup.capacity import measure_capacity
+from streamtts.device.startup.running import running
+from streamtts.link.errors import SpeechError
+from streamtts.ops.diagnosis import first_line
+from streamtts.session.options import TurnOptions
 from streamtts.session.service import Service
 from streamtts_client.messages import Done, Reference
 

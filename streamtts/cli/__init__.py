@@ -4,7 +4,7 @@ import argparse
 
 from streamtts import __version__
 from streamtts.cli import bench, check, pull, say, serve, voices
-from streamtts.contract.speech import SpeechError, StartupError
+from streamtts.link.errors import SpeechError, StartupError
 from streamtts_client import TTSError
 
 COMMANDS = (serve, check, pull, say, voices, bench)

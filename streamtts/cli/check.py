@@ -15,7 +15,7 @@ from typing import NamedTuple
 from streamtts import __version__
 from streamtts.cli.flags import add_config_flags, config_from
 from streamtts.config import Config
-from streamtts.contract.speech import StartupError
+from streamtts.link.errors import StartupError
 
 PLAIN_KERNELS, FLOAT32_CODEC, NO_FP8 = "kernels=false", "vocoder.dtype=float32", "engine.fp8=false"
 PACKAGES = ("torch", "triton", "numba", "numpy", "av", "transformers")
@@ -99,13 +99,13 @@ def _in_child(config: Config, folder: Path, parent: Connection) -> None:
 
 
 def _judge(config: Config, folder: Path) -> Verdict:
-    from streamtts.accel.diagnosis import first_line
     from streamtts.bench import trial
-    from streamtts.runtime.pipeline import Pipeline
+    from streamtts.device.startup.loading import load_pipeline
+    from streamtts.ops.diagnosis import first_line
 
     pipeline = None
     try:
-        pipeline = Pipeline(config)
+        pipeline = load_pipeline(config)
         rounds = trial.speak(config, pipeline)
     except Exception as error:
         if isinstance(error, StartupError) and not pipeline:  # a refusal, which names its own cure

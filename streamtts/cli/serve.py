@@ -8,13 +8,15 @@ import resource
 import signal
 import socket
 import sys
+from functools import partial
 
 import uvloop
+from msgspec.structs import replace
 
 from streamtts.cli.flags import add_config_flags, config_from
 from streamtts.config import Config
-from streamtts.server.listener import listen, url
-from streamtts.server.process import freeze_heap, start_logging
+from streamtts.launch.process import freeze_heap, start_logging
+from streamtts.server.transport.listener import listen, url
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +41,12 @@ def _run(args: argparse.Namespace) -> None:
 
 def _serve(config: Config, listener: socket.socket) -> None:
     # Imported only now: torch takes seconds, and a wrong config or a taken port should not wait for it.
-    from streamtts.runtime.device import Device
-    from streamtts.runtime.pipeline import Pipeline
-    from streamtts.server import access, keys
-    from streamtts.serving import serve
+    from streamtts.device.host import Device
+    from streamtts.device.startup.loading import load_pipeline
+    from streamtts.device.startup.running import running
+    from streamtts.launch.serving import default_fronts, serve
+    from streamtts.server import keys
+    from streamtts.server.middleware import access
 
     if not access.is_loopback(listener.getsockname()[0]) and not keys.api_keys(config):
         log.warning("listening on %s with no API key: anyone who can reach it may use it", config.host)
@@ -60,14 +64,19 @@ def _serve(config: Config, listener: socket.socket) -> None:
             asyncio.get_running_loop().add_signal_handler(number, on_signal, device, number)
         freeze_heap()
         address, seats = url(listener, tls=bool(config.tls_cert)), device.description.seats
-        log.info("%s is ready on %s, for %d turns at once: %s", config.model, address, seats, device.pipeline.placement)
+        log.info("%s is ready on %s, for %d turns at once: %s", config.model, address, seats, pipeline.placement)
 
-    async def run(pipeline: Pipeline) -> None:
-        if failure := await serve(config, pipeline, listener, on_ready):
-            print(f"error: {failure}", file=sys.stderr, flush=True)
+    async def run() -> None:
+        async with running(config, pipeline) as device:
+            await serve(config, device, listener, partial(on_ready, device))
+        if device.failure:
+            print(f"error: {device.failure}", file=sys.stderr, flush=True)
             os._exit(1)  # an ordinary exit could wait for ever on a hung thread, or crash under it
 
-    uvloop.run(run(Pipeline(config)))
+    pipeline = load_pipeline(config)
+    if config.fronts is None:
+        config = replace(config, fronts=default_fronts(pipeline.device.type == "cpu"))
+    uvloop.run(run())
     if signal.SIGINT in signals:
         raise KeyboardInterrupt
 

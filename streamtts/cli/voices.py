@@ -5,7 +5,7 @@ import asyncio
 import sys
 from pathlib import Path
 
-from streamtts.text.wrapping import unwrap
+from streamtts.session.text.wrapping import unwrap
 from streamtts.textfile import read_text
 from streamtts_client import Voices
 

@@ -11,7 +11,7 @@ from msgspec import inspect
 
 from streamtts.config.pipeline import WARMUPS, Section
 from streamtts.config.server import ApiKey, Config
-from streamtts.contract.speech import StartupError
+from streamtts.link.errors import StartupError
 from streamtts.textfile import CONFIG_ENCODINGS, read_text
 
 

@@ -11,11 +11,11 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from streamtts.accel.plain import Ops
 from streamtts.config.pipeline import SolverConfig
-from streamtts.contract.speech import StartupError
-from streamtts.layers.weights import Weights
+from streamtts.link.errors import StartupError
+from streamtts.models.layers.weights import Weights
 from streamtts.models.tokenizer import BPE_FILES, JSON_FILES, RandomTokenizer, TextTokenizer
+from streamtts.ops.reference import Ops
 
 MODEL, INDEX = "model.safetensors", "model.safetensors.index.json"
 

@@ -10,12 +10,12 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
-from streamtts.accel.clips import RunClip, as_is
-from streamtts.accel.device import upload
-from streamtts.contract.speech import ModelInfo, Reference
-from streamtts.layers.conv import Chunk, Signal
-from streamtts.layers.transformer import Transformer
+from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
+from streamtts.models.layers.conv import Chunk, Signal
+from streamtts.models.layers.transformer import Transformer
+from streamtts.ops.clips import RunClip, as_is
+from streamtts.ops.device import upload
 
 # In a prompt's ids, the place of one reference frame.
 AUDIO = -1
@@ -29,7 +29,7 @@ class Prompt(Struct, frozen=True):
     prefix: int = 0
     # Where a position is the sum of two embeddings: the second one's id, for each of `ids`.
     second_ids: list[int] | None = None
-    # A `Reference`'s speaker vector, which the prefix holds.
+    # A `VoicePrompt`'s speaker vector, which the prefix holds.
     vector: np.ndarray | None = None
     # Frames that the speech carries on from. The codec decodes them first, and their audio is dropped.
     lead_in: np.ndarray | None = None
@@ -103,7 +103,7 @@ class Family(ABC):
     info: ModelInfo
     # Logged at load: any limit that the weights' licence sets.
     licence_notice: str = ""
-    voices: dict[str, Reference]
+    voices: dict[str, VoicePrompt]
     temperature: float
     top_k: int
     top_p: float
@@ -129,7 +129,7 @@ class Family(ABC):
     # If a position's input depends only on its row of `Prompt.codes`: from such rows to inputs, with no host sync.
     # The engine then embeds all the prompts of a step at once, in a graph.
     embed_codes: Callable[[Tensor], Tensor] | None = None
-    # Takes a clip as `encode` does, and gives the vector of a Reference. It must take the codec's sample rate.
+    # Takes a clip as `encode` does, and gives the vector of a VoicePrompt. It must take the codec's sample rate.
     speaker_encoder: Callable[[Tensor, RunClip], Tensor] | None = None
 
     @abstractmethod
@@ -146,7 +146,7 @@ class Family(ABC):
         return cls.full_config
 
     @abstractmethod
-    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
+    def prompt(self, text: str, reference: VoicePrompt | None, description: str, language: str | None = None) -> Prompt:
         """Runs on the event loop, so host work only. `language` is a BCP 47 tag, which a model is free to ignore."""
 
     def embed(self, prompt: Prompt, start: int) -> Tensor:
@@ -167,7 +167,7 @@ class Family(ABC):
 
     @abstractmethod
     def encode(self, samples: Tensor, run: RunClip = as_is) -> Tensor:
-        """A float32 clip [time] at the reference rate to the frames of a Reference. `run` does the device's part."""
+        """A float32 clip [time] at the reference rate to the frames of a VoicePrompt. `run` does the device's part."""
 
     def prepare_clip(self, samples: np.ndarray) -> np.ndarray:
         """What is done to every clip before it is encoded."""

@@ -5,19 +5,19 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from streamtts.accel.device import is_out_of_memory
-from streamtts.contract.speech import StartupError
+from streamtts.link.errors import StartupError
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
 from streamtts.models.fish.family import Fish
 from streamtts.models.higgs.family import Higgs
 from streamtts.models.qwen3.family import Qwen3
 from streamtts.models.voxcpm.family import VoxCPM
+from streamtts.ops.device import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
 FAMILIES: list[type[Family]] = [Higgs, Fish, VoxCPM, Qwen3]
-NANO = Path(__file__).parent / "higgs" / "nano"
+NANO = Path(__file__).parent / "nano" / "checkpoint"
 
 
 def find(model: str, random_weights: bool = False) -> Checkpoint:

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from streamtts.contract.speech import StartupError
+from streamtts.link.errors import StartupError
 
 JSON_FILES, BPE_FILES = ("tokenizer.json",), ("vocab.json", "merges.txt")
 QWEN2_SPLIT = (

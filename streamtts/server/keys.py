@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamtts.config import ApiKey, Config
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 
 _TOKEN = re.compile(r"st_([0-9]{1,15})_[0-9a-f]{64}")
 

@@ -8,8 +8,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.protocol import SCOPE_KEY
+from streamtts.link.errors import SpeechError
+from streamtts.server.protocol import SCOPE_KEY
 from streamtts.session.turn import Turn
 
 # Any other code is the request's fault: 400.

@@ -7,10 +7,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 from streamtts.server.responses import error_response
 from streamtts.session.service import Service
-from streamtts.voices.library import VoiceLibrary
+from streamtts.session.voices.library import VoiceLibrary
 
 
 class Voices(HTTPEndpoint):

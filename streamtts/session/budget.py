@@ -1,6 +1,6 @@
 """A bound on the sum of what clients make a front hold in memory."""
 
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 
 # A holder is never refused this much, so a few greedy clients cannot shut out everyday ones.
 ALLOWANCE_BYTES = 64 << 10

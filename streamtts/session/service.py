@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 
 from streamtts.config import Config
-from streamtts.contract.link import Link
-from streamtts.contract.messages import Closing, Report
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
+from streamtts.link.client import Link
+from streamtts.link.errors import SpeechError
+from streamtts.link.messages import Closing, Report
 from streamtts.session.budget import Budget
+from streamtts.session.options import TurnOptions
+from streamtts.session.text.pronunciations import Lexicon
 from streamtts.session.turn import BYTES_PER_CHAR, Turn
-from streamtts.text.pronunciations import Lexicon
-from streamtts.voices.library import VoiceLibrary
+from streamtts.session.voices.library import VoiceLibrary
 
 # How long the loop rests between two bouts of work that make no audio.
 REST_S = 0.001

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamtts.audio.stream import Converter
-from streamtts.contract.link import Job, Link
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import Audio, Reason, Reference, Sampling, SegmentRequest
+from streamtts.link.client import Job, Link
+from streamtts.link.speech import Audio, Reason, Sampling, SegmentRequest, VoicePrompt
+from streamtts.session.audio.stream import Converter
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
-from streamtts.text.segmenter import Piece
-from streamtts.text.words import AttentionTimer, WordTimer
+from streamtts.session.text.segmenter import Piece
+from streamtts.session.text.words import AttentionTimer, WordTimer
 from streamtts_client.messages import Codes, Started, Word, Words
 
 SILENCE_PEAK = 0.003  # -50 dBFS
@@ -31,12 +31,12 @@ class Speaker:
         *,
         max_silence_s: float,
     ) -> None:
-        self.reference: Reference | None = None
+        self.reference: VoicePrompt | None = None
         self.reason: Reason = "stop"
         self.segments = 0
         self.engine_seconds = 0.0
         self._link, info = link, link.description.info
-        self._adopted: list[Reference] = []
+        self._adopted: list[VoicePrompt] = []
         self._options = options
         self._emit = emit
         self._read_ahead = read_ahead
@@ -122,11 +122,11 @@ class Speaker:
             self.reason = "length"
         elif self.reference is None or self._adopted:
             # Only a segment that ended by itself says its whole text and nothing else, as a reference must.
-            self._adopt(Reference(piece.spoken, segment.ending.frames))
+            self._adopt(VoicePrompt(piece.spoken, segment.ending.frames))
 
-    def _adopt(self, segment: Reference) -> None:
+    def _adopt(self, segment: VoicePrompt) -> None:
         parts = [*self._adopted, segment]
-        self.reference = Reference(" ".join(x.text for x in parts), np.concatenate([x.frames for x in parts]))
+        self.reference = VoicePrompt(" ".join(x.text for x in parts), np.concatenate([x.frames for x in parts]))
         is_short = len(self.reference.frames) < ADOPTED_S * self._link.description.frames_per_second
         self._adopted = parts if is_short else []
 

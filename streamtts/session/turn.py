@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
-from streamtts.contract.link import Job
-from streamtts.contract.messages import Report
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import Reference, SpeechError, as_speech_error
+from streamtts.link.client import Job
+from streamtts.link.errors import SpeechError, as_speech_error
+from streamtts.link.messages import Report
+from streamtts.link.speech import VoicePrompt
 from streamtts.session.budget import Holding
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event, Playout
 from streamtts.session.speaker import Speaker
-from streamtts.text.script import Mark, Script
-from streamtts.text.segmenter import Piece, Segmenter
+from streamtts.session.text.script import Mark, Script
+from streamtts.session.text.segmenter import Piece, Segmenter
 from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Flushed, Started
 
 if TYPE_CHECKING:
@@ -223,7 +224,7 @@ class Turn:
         self._emit(ending)
         await self._wait_for_reader(lambda: self._retired)
 
-    async def _resolve_voice(self, options: TurnOptions) -> Reference | None:
+    async def _resolve_voice(self, options: TurnOptions) -> VoicePrompt | None:
         if options.reference is not None:
             return await self._service.voices.encode(options.reference.audio, options.reference.text)
         if options.description and options.voice == "default":

@@ -188,7 +188,7 @@ def test_a_dry_run_prints_the_segments_and_writes_nothing(tmp_path, capsys, monk
 
 def test_a_book_with_a_word_that_the_model_cannot_read_is_refused_before_it_loads(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr("streamtts.local.narrator", lambda config: pytest.fail("the model was loaded"))
+    monkeypatch.setattr("streamtts.launch.library.narrator", lambda config: pytest.fail("the model was loaded"))
     with pytest.raises(SystemExit, match="1"):
         main(["say", "It goes on. " * 200 + "Да, он.", "-o", str(tmp_path / "out.wav")])
     assert "Да" in capsys.readouterr().err

@@ -4,8 +4,8 @@ import av
 import pytest
 
 from streamtts.cli.say.subtitles import srt, vtt
-from streamtts.contract.speech import ModelInfo
-from streamtts.text.segmenter import pieces
+from streamtts.link.speech import ModelInfo
+from streamtts.session.text.segmenter import pieces
 from streamtts_client import Word
 
 

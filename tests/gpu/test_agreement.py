@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.accel.compile import compile_targets
-from streamtts.accel.graphs import GraphRunner
 from streamtts.bench.step import prefill
 from streamtts.config.pipeline import EngineConfig, PipelineConfig, VocoderConfig
-from streamtts.engine.scheduler import Batch
+from streamtts.device.engine.scheduler import Batch
+from streamtts.device.startup.loading import build_engine, load_family
+from streamtts.device.vocoder.decoder import MAX_ROWS, Excerpt, StreamDecoder, doublings
 from streamtts.models.family import Rows
-from streamtts.runtime.loading import build_engine, load_family
-from streamtts.vocoder.decoder import MAX_ROWS, Feed, StreamDecoder, doublings
+from streamtts.ops.compile import compile_targets
+from streamtts.ops.graphs import GraphRunner
 from tests.gpu.models import MODELS, free_memory, needs_gpu
 
 pytestmark = needs_gpu
@@ -80,7 +80,7 @@ def test_vocoder_graphs_equal_eager_runs_at_every_bucket(name):
                 for graphs in (decoder.graphs._graphs, {}):
                     with patch.object(decoder.graphs, "_graphs", graphs):
                         for start, length in [(0, 8), (8, 8), (16, width)]:
-                            chunks = decoder.decode([Feed(row, frames[row], start, length) for row in range(rows)])
+                            chunks = decoder.decode([Excerpt(row, frames[row], start, length) for row in range(rows)])
                     results.append(np.concatenate(chunks))
                 assert results[0].any()
                 assert np.array_equal(*results)
@@ -128,7 +128,7 @@ def test_streamed_audio_agrees_with_one_plain_pass_in_float32(name):
     streamed, fed, rng = [[], [], []], [0, 0, 0], np.random.default_rng(0)
     with decoder.graphs.active():
         while rows := [row for row in range(3) if sum(map(len, streamed[row])) < 30 * family.codec.samples_per_frame]:
-            feeds = [Feed(row, frames[row], fed[row], min(int(rng.integers(1, 9)), 40 - fed[row])) for row in rows]
+            feeds = [Excerpt(row, frames[row], fed[row], min(int(rng.integers(1, 9)), 40 - fed[row])) for row in rows]
             for feed, chunk in zip(feeds, decoder.decode(feeds)):
                 streamed[feed.slot].append(chunk)
                 fed[feed.slot] += feed.length

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.accel.graphs import GraphRunner
-from streamtts.accel.plain import Ops
 from streamtts.config.pipeline import PipelineConfig
-from streamtts.runtime.encoder import Encoder
-from streamtts.runtime.loading import load_family
+from streamtts.device.encoder.actor import Encoder
+from streamtts.device.startup.loading import load_family
+from streamtts.ops.graphs import GraphRunner
+from streamtts.ops.reference import Ops
 from tests.gpu.models import MODELS, free_memory, needs_gpu
 
 pytestmark = needs_gpu
@@ -40,7 +40,7 @@ def test_a_clip_of_any_length_is_encoded_as_by_plain_pytorch(name):
         assert encoder.graphs.replays - replays >= len(clips) - 1
         with (
             torch.backends.cudnn.flags(enabled=False),
-            patch.multiple("streamtts.accel.fused_conv.FusedConvOps", pad=Ops.pad, convolve=Ops.convolve),
+            patch.multiple("streamtts.ops.triton.conv.FusedConvOps", pad=Ops.pad, convolve=Ops.convolve),
         ):
             wanted = [family.encode(samples.to(DEVICE)).cpu() for samples in clips]
     assert [x.shape for x in got] == [x.shape for x in wanted]

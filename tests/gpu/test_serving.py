@@ -18,9 +18,9 @@ import torch
 import streamtts_client
 from streamtts.bench import wer
 from streamtts.bench.sentences import SENTENCES
-from streamtts.runtime.loading import DRIVER_BYTES
-from streamtts.text.packing import PAUSES_S
-from streamtts.text.tokens import Break
+from streamtts.device.startup.loading import DRIVER_BYTES
+from streamtts.session.text.packing import PAUSES_S
+from streamtts.session.text.tokens import Break
 from tests.gpu.models import MODELS, free_memory, needs_gpu
 from tests.serving import eventually, serving
 

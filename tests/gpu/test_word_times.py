@@ -6,9 +6,9 @@ import torch
 
 from streamtts.bench.sentences import SENTENCES
 from streamtts.config.pipeline import PipelineConfig
-from streamtts.runtime import heads
-from streamtts.runtime.loading import load_family
-from tests.engine.harness import Driver
+from streamtts.device.startup import heads
+from streamtts.device.startup.loading import load_family
+from tests.device.engine.harness import Driver
 from tests.gpu.models import needs_gpu
 
 pytestmark = needs_gpu

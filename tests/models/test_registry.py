@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from streamtts.contract.speech import StartupError
+from streamtts.link.errors import StartupError
 from streamtts.models import registry
 
 

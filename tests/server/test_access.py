@@ -10,8 +10,8 @@ from starlette.routing import Route, WebSocketRoute
 
 from streamtts.config import load_config
 from streamtts.server import voices
-from streamtts.server.access import Access
-from streamtts.server.app import PROTOCOLS
+from streamtts.server.middleware.access import Access
+from streamtts.server.routes import PROTOCOLS
 from tests.server.wire import connect
 from tests.serving import serving
 

@@ -11,10 +11,10 @@ import uvicorn
 
 import streamtts_client
 from streamtts.config import load_config
+from streamtts.device.startup.warmups import WARMUPS
 from streamtts.models.higgs.family import Higgs
-from streamtts.runtime.warmups import WARMUPS
 from streamtts.server.app import create_app
-from streamtts.server.listener import listen, url
+from streamtts.server.transport.listener import listen, url
 from tests.models.higgs.tiny import write_checkpoint
 from tests.server.wire import PATIENT, connect
 from tests.serving import Address, eventually, serving

@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from streamtts.voices import library
-from streamtts.voices.store import VoiceStore
+from streamtts.session.voices import library
+from streamtts.session.voices.store import VoiceStore
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import hum, record
 from tests.server.wire import PATIENT, connect

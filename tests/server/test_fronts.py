@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from streamtts.config import Config
-from streamtts.contract.speech import StartupError
-from streamtts.server.listener import listen
+from streamtts.link.errors import StartupError
+from streamtts.server.transport.listener import listen
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import record
 from tests.server.wire import LONG_TEXT, PATIENT, Gate, connect
@@ -22,7 +22,7 @@ def fronts_of(pid=None):
     found = []
     for child in psutil.Process(pid).children():
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] if "streamtts.server.front" in child.cmdline() else []
+            found += [child] if "streamtts.launch.front" in child.cmdline() else []
     return found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import soxr
 
-from streamtts.contract.speech import Sampling
+from streamtts.link.speech import Sampling
 from tests.recordings import play, similarity
 from tests.server.vendors import RAW, cartesia, elevenlabs, http, openai, post, refusal, stream
 from tests.server.wire import LONG_TEXT, PATIENT, Gate, is_voice, record_requests

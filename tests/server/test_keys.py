@@ -7,7 +7,7 @@ import pytest
 import websockets
 
 from streamtts.config import ApiKey
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 from streamtts.server.keys import Caller, identify, issue_token
 from streamtts.server.protocols.elevenlabs import sockets
 from tests.server.vendors import cartesia, cartesia_socket, elevenlabs, elevenlabs_socket, http, openai, refusal

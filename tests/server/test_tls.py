@@ -6,8 +6,8 @@ import trustme
 import websockets
 
 from streamtts.config import load_config
-from streamtts.contract.speech import StartupError
-from streamtts.server.listener import listen
+from streamtts.link.errors import StartupError
+from streamtts.server.transport.listener import listen
 from tests.server.wire import connect
 from tests.serving import PATIENCE_S, server_process
 

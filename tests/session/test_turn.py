@@ -7,18 +7,18 @@ import pytest
 from msgspec.structs import replace
 
 from streamtts.config import load_config
-from streamtts.contract import messages
-from streamtts.contract.link import Link
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import Audio, Ending, Reference
+from streamtts.link import messages
+from streamtts.link.client import Link
+from streamtts.link.speech import Audio, Ending, VoicePrompt
 from streamtts.session.budget import Holding
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Playout
 from streamtts.session.service import Service
-from streamtts.text.script import Script
+from streamtts.session.text.script import Script
 from streamtts_client.messages import Done, Flushed, Words
-from tests.text.reading import LARGE, PLAIN
+from tests.session.text.reading import LARGE, PLAIN
 
-VOICE = Reference("Hello.", np.zeros((500, 1)))
+VOICE = VoicePrompt("Hello.", np.zeros((500, 1)))
 LEVEL = 0.25
 NEVER_S = 600
 

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import DynamicCache, Qwen3Config, Qwen3Model
 
-MODEL = Path(__file__).parents[2] / "streamtts" / "models" / "higgs" / "nano"
+MODEL = Path(__file__).parents[2] / "streamtts" / "models" / "nano" / "checkpoint"
 AUDIO = "tied.embedding.modality_embeddings.0."
 BOC, EOC, BOOKS = 1024, 1025, 8
 

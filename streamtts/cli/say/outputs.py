@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from streamtts.audio.containers import AudioFile, FileFormat
 from streamtts.cli.say import subtitles
 from streamtts.cli.say.playing import SAMPLE_TYPES, find_speakers, playing
+from streamtts.session.audio.containers import AudioFile, FileFormat
 from streamtts_client import Event, Turn
 from streamtts_client._files import replacing
 from streamtts_client.messages import Codes

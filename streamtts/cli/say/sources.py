@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from streamtts.text.wrapping import unwrap
+from streamtts.session.text.wrapping import unwrap
 from streamtts.textfile import decode_text, encoding_of, read_text
 
 STDIN = Path("-")

@@ -12,7 +12,7 @@ from tqdm import tqdm
 import streamtts_client
 from streamtts.cli.say.outputs import Outputs
 from streamtts.config import Config
-from streamtts.contract.options import TurnOptions
+from streamtts.session.options import TurnOptions
 from streamtts_client.messages import Words
 
 PROGRESS_FROM_CHARS = 400
@@ -26,7 +26,7 @@ async def speak(where: str | Config, text: str | Iterator[str], options: dict[st
     if isinstance(where, str):
         opening = streamtts_client.connect(where)
     else:
-        from streamtts.local import narrator  # This imports torch.
+        from streamtts.launch.library import narrator  # This imports torch.
 
         if isinstance(text, str) and len(text) >= CHECKED_FROM_CHARS:
             deque(_segments(where, text, options), maxlen=0)
@@ -58,8 +58,8 @@ def print_segments(config: Config, text: str | Iterator[str], options: dict[str,
 
 
 def _segments(config: Config, text: str, options: dict[str, Any]) -> Iterator[str]:
-    from streamtts.local import model_info  # This imports torch.
-    from streamtts.text.segmenter import pieces
+    from streamtts.launch.library import model_info  # This imports torch.
+    from streamtts.session.text.segmenter import pieces
 
     every_piece = pieces(text, model_info(config.model), TurnOptions(**options), config.pronunciations)
     return (piece.shown for piece in every_piece if piece.spoken)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import regex
 
-from streamtts.text.markup import LINK_TARGET
+from streamtts.session.text.markup import LINK_TARGET
 from streamtts_client import Word
 
 LINE_CHARS = 42

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import Activation
-from streamtts.layers.blocks import ConvNeXt, WindowedTransformer
-from streamtts.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
-from streamtts.layers.weights import Weights
 from streamtts.models.fish.stacks import codec_transformer
+from streamtts.models.layers.blocks import ConvNeXt, WindowedTransformer
+from streamtts.models.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.reference import Activation
 
 SAMPLE_RATE, SAMPLES_PER_FRAME = 44100, 2048
 BOOK_SIZES = (4096, *[1024] * 9)

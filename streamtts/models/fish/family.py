@@ -8,15 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.clips import RunClip, as_is
-from streamtts.accel.plain import GREEDY_BELOW
-from streamtts.contract.speech import ModelInfo, Reference, SpeechError
-from streamtts.layers.transformer import Transformer, TransformerShape
-from streamtts.layers.weights import Weights
+from streamtts.link.errors import SpeechError
+from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
 from streamtts.models.fish.codec import BOOK_SIZES, SAMPLE_RATE, SAMPLES_PER_FRAME, Decoder, Encoder
 from streamtts.models.fish.stacks import read_layer, rounded_rope
+from streamtts.models.layers.transformer import Transformer, TransformerShape
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.clips import RunClip, as_is
+from streamtts.ops.reference import GREEDY_BELOW
 
 # The language model's tables give every codebook as many rows as the first has.
 BOOKS, CODES = len(BOOK_SIZES), BOOK_SIZES[0]
@@ -106,7 +107,7 @@ class Fish(Family):
             reference_sample_rate=SAMPLE_RATE,
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
+    def prompt(self, text: str, reference: VoicePrompt | None, description: str, language: str | None = None) -> Prompt:
         def tokens(*pieces: str) -> list[int]:
             # Each by itself, as in training: joined, punctuation would merge with the newlines after it.
             return [token for piece in pieces for token in self.tokenizer.encode(piece, MARKERS)]

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from streamtts.layers.blocks import WindowedTransformer
-from streamtts.layers.transformer import LayerTensors, Transformer, TransformerShape, rope_table
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.blocks import WindowedTransformer
+from streamtts.models.layers.transformer import LayerTensors, Transformer, TransformerShape, rope_table
+from streamtts.models.layers.weights import Weights
 
 CODEC_HEAD_DIM = 64
 

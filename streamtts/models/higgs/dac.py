@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.layers.conv import Chunk, Conv, Residual, Signal, Upsample, snake
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.conv import Chunk, Conv, Residual, Signal, Upsample, snake
+from streamtts.models.layers.weights import Weights
 
 SAMPLE_RATE = 24000
 BOOKS, CODES = 8, 1024

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.layers.conv import Conv, Downsample, Signal
-from streamtts.layers.weights import Weights
 from streamtts.models.higgs import dac
 from streamtts.models.higgs.hubert import FIELD, HOP, Hubert
+from streamtts.models.layers.conv import Conv, Downsample, Signal
+from streamtts.models.layers.weights import Weights
 
 # The filter that takes 24 kHz to HuBERT's 16 kHz. A better one would give other codes than the model was trained on.
 ZERO_CROSSINGS = 6

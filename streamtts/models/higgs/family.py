@@ -8,10 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.clips import RunClip, as_is
-from streamtts.contract.speech import ModelInfo, Reference, SpeechError
-from streamtts.layers.transformer import Transformer, TransformerShape, rope_table
-from streamtts.layers.weights import Weights
+from streamtts.link.errors import SpeechError
+from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
 from streamtts.models.higgs.dac import BOOKS, SAMPLE_RATE, Dac, read_codebooks
@@ -19,6 +17,9 @@ from streamtts.models.higgs.encoder import Encoder, frame_count
 from streamtts.models.higgs.ending import end_in_silence
 from streamtts.models.higgs.hifigan import HifiGan
 from streamtts.models.higgs.tags import LEADING_TAGS, TAGS
+from streamtts.models.layers.transformer import Transformer, TransformerShape, rope_table
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.clips import RunClip, as_is
 
 BOC, EOC = 1024, 1025
 AUDIO_VOCABULARY = EOC + 1
@@ -95,7 +96,7 @@ class Higgs(Family):
         self.voices = {}
         if checkpoint.folder and (checkpoint.folder / "voices.json").is_file():
             voices = json.loads(checkpoint.path("voices.json").read_bytes())
-            self.voices = {name: Reference(voice["text"], np.array(voice["codes"])) for name, voice in voices.items()}
+            self.voices = {name: VoicePrompt(voice["text"], np.array(voice["codes"])) for name, voice in voices.items()}
 
         self.encoder: Encoder | None = None
         codec_weights = weights.under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype)
@@ -136,7 +137,7 @@ class Higgs(Family):
             reference_sample_rate=SAMPLE_RATE,
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
+    def prompt(self, text: str, reference: VoicePrompt | None, description: str, language: str | None = None) -> Prompt:
         voice, rows = [self.marks["tts"]], None
         if reference is not None:
             if reference.text:

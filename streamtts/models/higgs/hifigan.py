@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.layers.conv import Chunk, Conv, Residual, Signal, Upsample
-from streamtts.layers.transformer import Linear
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.conv import Chunk, Conv, Residual, Signal, Upsample
+from streamtts.models.layers.transformer import Linear
+from streamtts.models.layers.weights import Weights
 
 LATENT_WIDTH, LATENTS_PER_FRAME = 192, 4
 UPSAMPLES = ((256, 8), (128, 8), (64, 4))  # channels in, stride

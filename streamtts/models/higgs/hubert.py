@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import Ops
-from streamtts.layers.conv import Downsample, Signal
-from streamtts.layers.transformer import Linear
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.conv import Downsample, Signal
+from streamtts.models.layers.transformer import Linear
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.reference import Ops
 
 CONVS = ((10, 5), (3, 2), (3, 2), (3, 2), (3, 2), (2, 2), (2, 2))  # taps, stride
 HOP, FIELD = 320, 400  # of all of them together, in samples

@@ -7,12 +7,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import Activation
-from streamtts.layers.blocks import ConvNeXt, WindowedTransformer
-from streamtts.layers.conv import Chunk, Conv, Residual, Signal, Upsample, snake
-from streamtts.layers.transformer import LayerTensors, Linear, Transformer, TransformerShape, llama_layer, rope_table
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.blocks import ConvNeXt, WindowedTransformer
+from streamtts.models.layers.conv import Chunk, Conv, Residual, Signal, Upsample, snake
+from streamtts.models.layers.transformer import (
+    LayerTensors,
+    Linear,
+    Transformer,
+    TransformerShape,
+    llama_layer,
+    rope_table,
+)
+from streamtts.models.layers.weights import Weights
 from streamtts.models.qwen3.config import BOOKS, CODES, Config, stack_shape
+from streamtts.ops.reference import Activation
 
 DILATIONS = (1, 3, 9)
 

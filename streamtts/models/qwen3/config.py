@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamtts.layers.transformer import TransformerShape
+from streamtts.models.layers.transformer import TransformerShape
 
 Config = dict[str, Any]
 

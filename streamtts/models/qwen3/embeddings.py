@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.device import upload
-from streamtts.layers.weights import Weights
 from streamtts.models.family import AUDIO, Prompt
+from streamtts.models.layers.weights import Weights
 from streamtts.models.qwen3.config import BOOKS, CODES, Config
 from streamtts.models.qwen3.prompt import NOTHING, VECTOR
+from streamtts.ops.device import upload
 
 PROJECTED_AT_ONCE = 8192
 

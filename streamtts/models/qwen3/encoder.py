@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import rotate
-from streamtts.layers.conv import Conv, Downsample, Signal
-from streamtts.layers.transformer import rope_table
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.conv import Conv, Downsample, Signal
+from streamtts.models.layers.transformer import rope_table
+from streamtts.models.layers.weights import Weights
 from streamtts.models.qwen3.codec import codebook
 from streamtts.models.qwen3.config import BOOKS, Config
+from streamtts.ops.reference import rotate
 
 
 class Encoder:

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streamtts.accel.clips import RunClip, as_is
-from streamtts.contract.speech import ModelInfo, Reference, SpeechError, StartupError
-from streamtts.layers.transformer import Transformer, rope_table
+from streamtts.link.errors import SpeechError, StartupError
+from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import Family, Prompt, Rows, Step
+from streamtts.models.layers.transformer import Transformer, rope_table
 from streamtts.models.qwen3.codec import Decoder
 from streamtts.models.qwen3.config import BOOKS, CODEC, CODES, GENERATION, HUB_IDS, Config, released, stack_shape
 from streamtts.models.qwen3.embeddings import Embeddings
@@ -19,6 +19,7 @@ from streamtts.models.qwen3.predictor import Predictor
 from streamtts.models.qwen3.prompt import Prompter
 from streamtts.models.qwen3.speaker import SAMPLE_RATE, SpeakerEncoder
 from streamtts.models.tokenizer import BPE_FILES
+from streamtts.ops.clips import RunClip, as_is
 
 GENERATION_FILE = "generation_config.json"
 CODEC_CONFIG_FILE, CODEC_FILE = "speech_tokenizer/config.json", "speech_tokenizer/model.safetensors"
@@ -98,7 +99,7 @@ class Qwen3(Family):
             reference_sample_rate=SAMPLE_RATE,
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
+    def prompt(self, text: str, reference: VoicePrompt | None, description: str, language: str | None = None) -> Prompt:
         return self.prompter(text, reference, description, language)
 
     def embed(self, prompt: Prompt, start: int) -> Tensor:

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import GREEDY_BELOW
-from streamtts.layers.transformer import Linear, Transformer, rope_table
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.transformer import Linear, Transformer, rope_table
+from streamtts.models.layers.weights import Weights
 from streamtts.models.qwen3.config import BOOKS, CODES, Config, stack_shape
+from streamtts.ops.reference import GREEDY_BELOW
 
 
 class Predictor:

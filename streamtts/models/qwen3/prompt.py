@@ -8,7 +8,7 @@ The instruction, the speaker, and the transcript with its frames are each there 
 
 import numpy as np
 
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import AUDIO, Prompt
 from streamtts.models.qwen3.config import BOOKS, Config
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
@@ -34,11 +34,11 @@ class Prompter:
         self.close = [config["im_end_token_id"], *tokenizer.encode("\n")]
 
         names = list(self.talker.get("spk_id") or ())
-        self.voices = {name: Reference("", np.empty((0, BOOKS), np.int64), preset=name) for name in names}
+        self.voices = {name: VoicePrompt("", np.empty((0, BOOKS), np.int64), preset=name) for name in names}
         if names:
             self.voices["default"] = self.voices.get(DEFAULT_PRESET, self.voices[names[0]])
 
-    def __call__(self, text: str, reference: Reference | None, description: str, language: str | None) -> Prompt:
+    def __call__(self, text: str, reference: VoicePrompt | None, description: str, language: str | None) -> Prompt:
         if self.voices and not (reference and reference.preset):
             # A model with presets was trained on nothing else, and a preset needs no earlier speech to stay itself.
             reference = self.voices["default"]

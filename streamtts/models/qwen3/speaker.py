@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.clips import RunClip, as_is
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.clips import RunClip, as_is
 
 SAMPLE_RATE, WINDOW, HOP, MELS = 24000, 1024, 256, 128
 DILATIONS, GROUPS = (2, 3, 4), 8

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streamtts.contract.speech import StartupError
-from streamtts.layers.transformer import TransformerShape, rope_table
+from streamtts.link.errors import StartupError
+from streamtts.models.layers.transformer import TransformerShape, rope_table
 
 _LOCAL = {"hidden_dim": 1024, "ffn_dim": 4096, "num_heads": 16, "num_layers": 12, "kv_channels": 128}
 FULL_CONFIG: dict[str, Any] = {

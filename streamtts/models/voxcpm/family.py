@@ -13,16 +13,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.clips import RunClip, as_is
-from streamtts.accel.device import upload
-from streamtts.contract.speech import ModelInfo, Reference
-from streamtts.layers.transformer import Linear, Transformer
+from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import AUDIO, Family, Prompt, Rows, Step
+from streamtts.models.layers.transformer import Linear, Transformer
 from streamtts.models.voxcpm.config import FULL_CONFIG, check_supported, lm_shape, long_rope, no_rope
 from streamtts.models.voxcpm.local import LocDiT, LocEnc, euler_step
 from streamtts.models.voxcpm.prompt import Prompter
 from streamtts.models.voxcpm.vae import Decoder, Encoder
+from streamtts.ops.clips import RunClip, as_is
+from streamtts.ops.device import upload
 
 VAE_FILE = "audiovae.pth"
 MAX_CONTEXT = 4096
@@ -106,7 +106,7 @@ class VoxCPM(Family):
             reference_sample_rate=vae_config["sample_rate"],
         )
 
-    def prompt(self, text: str, reference: Reference | None, description: str, language: str | None = None) -> Prompt:
+    def prompt(self, text: str, reference: VoicePrompt | None, description: str, language: str | None = None) -> Prompt:
         return self.prompter(text, reference, description)
 
     def max_frames(self, text: str) -> int:

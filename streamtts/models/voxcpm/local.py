@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.accel.plain import SHORT_POSITIONS
 from streamtts.config.pipeline import SolverConfig
-from streamtts.layers.transformer import Linear, Transformer
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.transformer import Linear, Transformer
+from streamtts.models.layers.weights import Weights
 from streamtts.models.voxcpm.config import local_shape, long_rope
+from streamtts.ops.reference import SHORT_POSITIONS
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 

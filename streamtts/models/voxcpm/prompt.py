@@ -5,7 +5,7 @@ import unicodedata
 
 import numpy as np
 
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import AUDIO, Prompt
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer, Tokens
 
@@ -30,7 +30,7 @@ class Prompter:
     def tokenize(self, text: str) -> list[int]:
         return self._split(text).ids
 
-    def __call__(self, text: str, reference: Reference | None, description: str) -> Prompt:
+    def __call__(self, text: str, reference: VoicePrompt | None, description: str) -> Prompt:
         # The model takes brackets at the start for a description, and does not say what is in them.
         said, description = _as_speech(text), _tidy(description.translate(_BRACKETS))
         whole = f"({description}){said}" if description else said

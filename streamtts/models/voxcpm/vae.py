@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streamtts.accel.plain import Activation
-from streamtts.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
-from streamtts.layers.weights import Weights
+from streamtts.models.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.reference import Activation
 
 Layer = Callable[[Signal], Signal]
 TAPS, DILATIONS = 7, (1, 3, 9)

@@ -11,18 +11,18 @@ import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
 
-from streamtts.audio.containers import MEDIA_TYPES, AudioFile, contain
-from streamtts.audio.encodings import encode
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.protocol import SCOPE_KEY
+from streamtts.link.errors import SpeechError
+from streamtts.server.protocol import SCOPE_KEY
 from streamtts.server.protocols.vendors import Output
 from streamtts.server.responses import TurnResponse
+from streamtts.session.audio.containers import MEDIA_TYPES, AudioFile, contain
+from streamtts.session.audio.encodings import encode
 from streamtts.session.budget import Holding
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
+from streamtts.session.text.english.alphabet import check_text
 from streamtts.session.turn import Turn
-from streamtts.text.english.alphabet import check_text
 from streamtts_client.messages import Done, Started
 
 SILENCE_S = 0.1

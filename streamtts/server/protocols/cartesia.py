@@ -11,19 +11,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
-from streamtts.audio.containers import MP3_RATES, Format
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 from streamtts.server.keys import issue_token
+from streamtts.server.protocol import Protocol
 from streamtts.server.protocols.bodies import event_stream, events_of, speak, streamed_file
 from streamtts.server.protocols.connection import Connection, Frame, to_json
 from streamtts.server.protocols.contexts import Context, ContextId, Contexts
-from streamtts.server.protocols.protocol import Protocol
 from streamtts.server.protocols.reading import one_of, parse, parse_query, salvage
 from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag, named_voice, plain_words
 from streamtts.server.responses import status_of
+from streamtts.session.audio.containers import MP3_RATES, Format
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
-from streamtts.voices.library import VoiceLibrary
+from streamtts.session.voices.library import VoiceLibrary
 from streamtts_client.messages import Done, Encoding, Flushed, SampleRate, Speed, Volume, Word, Words
 
 ENCODINGS: dict[str, Encoding] = {

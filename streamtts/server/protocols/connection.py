@@ -9,12 +9,12 @@ from time import monotonic
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from streamtts.contract.messages import Report
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
+from streamtts.link.messages import Report
 from streamtts.server.keys import Caller
-from streamtts.server.protocols.protocol import SCOPE_KEY
+from streamtts.server.protocol import SCOPE_KEY
 from streamtts.server.responses import refuse
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts.session.turn import Turn

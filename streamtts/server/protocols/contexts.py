@@ -6,10 +6,10 @@ from typing import Annotated, Generic, Protocol, TypeVar
 
 from msgspec import Meta
 
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 from streamtts.server.protocols.bodies import silence
 from streamtts.server.protocols.connection import Connection
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
 from streamtts.session.turn import Turn
 from streamtts_client.messages import Done, Error

@@ -6,11 +6,11 @@ import msgspec
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket
 
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
+from streamtts.server.protocol import Protocol
 from streamtts.server.protocols.connection import Connection, Frame, to_json
-from streamtts.server.protocols.protocol import Protocol
-from streamtts.server.protocols.reading import Clip, parse, salvage
+from streamtts.server.protocols.reading import Base64Audio, parse, salvage
+from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
 from streamtts_client import messages
@@ -25,7 +25,7 @@ class _Envelope(msgspec.Struct):
 
 
 class _Reference(msgspec.Struct, forbid_unknown_fields=True):
-    audio: Clip
+    audio: Base64Audio
     text: str = ""
 
 

@@ -7,13 +7,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from streamtts.audio.containers import MEDIA_TYPES, contain
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
+from streamtts.server.protocol import Protocol
 from streamtts.server.protocols.bodies import audio_of, event_stream, speak, streamed_file, whole_file
 from streamtts.server.protocols.connection import to_json
-from streamtts.server.protocols.protocol import Protocol
-from streamtts.server.protocols.reading import Clip, one_of, parse
+from streamtts.server.protocols.reading import Base64Audio, one_of, parse
 from streamtts.server.protocols.vendors import Output, VendorRequest
+from streamtts.session.audio.containers import MEDIA_TYPES, contain
 from streamtts_client.messages import Reference, Speed, Volume
 
 # The protocol has no field for the rate, so clients assume this one.
@@ -25,10 +25,10 @@ USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
 class _ListedReference(msgspec.Struct):
     """sglang-omni has four names for the clip."""
 
-    data: Clip | None = None
-    audio_path: Clip | None = None
-    ref_audio: Clip | None = None
-    audio: Clip | None = None
+    data: Base64Audio | None = None
+    audio_path: Base64Audio | None = None
+    ref_audio: Base64Audio | None = None
+    audio: Base64Audio | None = None
     text: str | None = None
 
 
@@ -42,7 +42,7 @@ class _Speech(VendorRequest, kw_only=True):
     stream: bool | None = None
     volume_multiplier: Volume | None = None
     # vllm-omni's and sglang-omni's.
-    ref_audio: Clip | None = None
+    ref_audio: Base64Audio | None = None
     ref_text: str | None = None
     references: list[_ListedReference] | None = None
     speaker_embedding: msgspec.Raw = msgspec.Raw(b"null")

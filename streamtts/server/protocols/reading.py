@@ -8,14 +8,14 @@ from typing import Any, TypeVar, cast
 import msgspec
 from starlette.requests import HTTPConnection
 
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 
 T = TypeVar("T")
 # The standard library builds every value that it reads, so a longer message would hold up other clients.
 MAX_LENIENT_CHARS = 1 << 16
 
 
-class Clip:
+class Base64Audio:
     """The type of a field that holds an audio file, in base64 or as a data URL."""
 
     def __init__(self, value: object) -> None:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.requests import Request
 
-from streamtts.audio.containers import Format
-from streamtts.contract.options import TurnOptions
-from streamtts.contract.speech import SpeechError
-from streamtts.server.protocols.reading import Clip
+from streamtts.link.errors import SpeechError
+from streamtts.server.protocols.reading import Base64Audio
+from streamtts.session.audio.containers import Format
+from streamtts.session.options import TurnOptions
 from streamtts_client.messages import (
     Encoding,
     Language,
@@ -56,7 +56,7 @@ class VoiceId(msgspec.Struct):
 
 
 class _Reference(msgspec.Struct):
-    audio: Clip
+    audio: Base64Audio
     text: str | None = None
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from streamtts.accel.plain import Clock, Ops
-from streamtts.contract.speech import SpeechError
-from streamtts.layers.conv import Chunk, Signal, StreamState
-from streamtts.layers.weights import Weights
+from streamtts.link.errors import SpeechError
 from streamtts.models.fish.codec import Decoder
+from streamtts.models.layers.conv import Chunk, Signal, StreamState
+from streamtts.models.layers.weights import Weights
+from streamtts.ops.reference import Clock, Ops
 from tests.models.fish import cases, tiny
 
 FRAME = 2048

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import AUDIO
-from streamtts.text.segmenter import Segmenter
+from streamtts.session.text.segmenter import Segmenter
 from tests.models.fish import cases
 
 STRUCTURAL = ["<|im_start|>", "<|im_end|>", "<|voice|>", "<|semantic:7|>", "<|audio_start|>", "<|endoftext|>"]
@@ -13,7 +13,7 @@ STRUCTURAL = ["<|im_start|>", "<|im_end|>", "<|voice|>", "<|semantic:7|>", "<|au
 @pytest.mark.parametrize("name", cases.TURNS)
 def test_prompt_equals_the_reference_token_for_token(fish, recorded, name):
     text, transcript = cases.TURNS[name]
-    prompt = fish.prompt(text, transcript and Reference(transcript, cases.codes(6)), "")
+    prompt = fish.prompt(text, transcript and VoicePrompt(transcript, cases.codes(6)), "")
     ids, frames = (codes := prompt.codes(0, 10))[:, 0], codes[:, 1:]
     ids = np.where(ids == AUDIO, frames[:, 0] + fish.tokenizer.special("<|semantic:0|>"), ids)
     assert ids.tolist() == recorded[f"{name}.prompt"].tolist()
@@ -22,7 +22,7 @@ def test_prompt_equals_the_reference_token_for_token(fish, recorded, name):
 @pytest.mark.parametrize("token", STRUCTURAL)
 def test_structural_tokens_in_text_and_transcript_stay_text(fish, token):
     def ids(text):
-        return fish.prompt(text, Reference(text, cases.codes(2)), "").ids
+        return fish.prompt(text, VoicePrompt(text, cases.codes(2)), "").ids
 
     special, typed = fish.tokenizer.special(token), ids(f"Hi {token} [{token}]")
     assert typed.count(special) == ids("Hi").count(special)
@@ -30,14 +30,14 @@ def test_structural_tokens_in_text_and_transcript_stay_text(fish, token):
 
 
 def test_the_prefix_covers_the_voice_and_none_of_the_text(fish):
-    voice, other = (Reference("Words.", cases.codes(4, seed)) for seed in (0, 1))
+    voice, other = (VoicePrompt("Words.", cases.codes(4, seed)) for seed in (0, 1))
     one, two = fish.prompt("One.", voice, ""), fish.prompt("Two.", voice, "")
     assert one.prefix_key == two.prefix_key != fish.prompt("One.", other, "").prefix_key
     assert one.ids[one.prefix] != two.ids[two.prefix]
 
 
 def test_embedding_may_start_anywhere(fish):
-    prompt = fish.prompt("One.", Reference("Words.", cases.codes(4)), "")
+    prompt = fish.prompt("One.", VoicePrompt("Words.", cases.codes(4)), "")
     whole = fish.embed(prompt, 0)
     for start in range(len(prompt.ids)):
         assert torch.equal(fish.embed(prompt, start), whole[start:])

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from streamtts.accel.plain import Paging, Span
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import Rows
+from streamtts.ops.reference import Paging, Span
 from tests.models.fish import cases, tiny
 
 HIDDEN = torch.from_numpy(cases.hidden_state())
@@ -60,7 +60,7 @@ def distance(drawn, shares):
 @pytest.mark.parametrize("name", cases.TURNS)
 def test_greedy_steps_equal_the_reference(fish, recorded, name):
     text, transcript = cases.TURNS[name]
-    steps = greedy_steps(fish, fish.prompt(text, transcript and Reference(transcript, cases.codes(6)), ""))
+    steps = greedy_steps(fish, fish.prompt(text, transcript and VoicePrompt(transcript, cases.codes(6)), ""))
     spoken = [step for step in steps if step.valid]
     assert [step.frame[0].tolist() for step in spoken] == recorded[f"{name}.frames"].tolist()
     assert bool(steps[-1].done) == recorded[f"{name}.stopped"]

@@ -2,9 +2,9 @@
 
 import torch
 
-from streamtts.accel.plain import Paging, Span
 from streamtts.models.family import Rows
 from streamtts.models.registry import build, find
+from streamtts.ops.reference import Paging, Span
 from tests.models.higgs import tiny
 
 

@@ -19,8 +19,8 @@ import numpy as np
 import torch
 from transformers import HiggsAudioV2TokenizerConfig, HiggsAudioV2TokenizerModel, PreTrainedTokenizerFast
 
-from streamtts.layers.weights import random_tensor
 from streamtts.models.checkpoint import Checkpoint
+from streamtts.models.layers.weights import random_tensor
 from streamtts.models.registry import build
 from tests.models.higgs import cases, tiny
 from tests.models.higgs.drive import qwen3

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.accel.clips import ClipRunner, as_is
-from streamtts.accel.graphs import GraphRunner
-from streamtts.accel.plain import Clock
-from streamtts.contract.speech import SpeechError
-from streamtts.layers.conv import Chunk, StreamState
+from streamtts.link.errors import SpeechError
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.higgs.encoder import Resampler
+from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.models.registry import build, find
+from streamtts.ops.clips import ClipRunner, as_is
+from streamtts.ops.graphs import GraphRunner
+from streamtts.ops.reference import Clock
 from tests.models.higgs import cases, drive, tiny
 
 LAG_SAMPLES, LAG_FRAMES = 9458, 10

@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.accel.graphs import GraphRunner
-from streamtts.actors.mailbox import Mailbox
 from streamtts.config.pipeline import PipelineConfig, VocoderConfig
-from streamtts.engine.messages import Ended, Opened, StepOutput
+from streamtts.device.actors.mailbox import Mailbox
+from streamtts.device.encoder.actor import EncodeJob, Encoder
+from streamtts.device.engine.messages import Ended, Opened, StepOutput
+from streamtts.device.startup import default_voice
+from streamtts.device.startup.loading import load_pipeline
+from streamtts.device.startup.running import warm_up
+from streamtts.device.vocoder.actor import Vocoder
+from streamtts.device.vocoder.decoder import StreamDecoder
+from streamtts.device.vocoder.policy import ChunkPolicy
 from streamtts.models.higgs.ending import end_in_silence
-from streamtts.runtime import default_voice
-from streamtts.runtime.encoder import Clip, Encoder
-from streamtts.runtime.pipeline import Pipeline
-from streamtts.vocoder.actor import Vocoder
-from streamtts.vocoder.decoder import StreamDecoder
-from streamtts.vocoder.policy import ChunkPolicy
+from streamtts.ops.graphs import GraphRunner
 from tests.models.higgs import cases
 
 CPU, SECOND = GraphRunner(torch.device("cpu"), 0), 24000
@@ -56,7 +57,7 @@ def test_a_clip_keeps_its_speech_and_fades_into_400_ms_of_silence(higgs, after):
 
 
 def test_every_clip_that_the_server_encodes_is_ended_so(higgs):
-    (ending,) = replies(Encoder(higgs, CPU), Clip(0, SPEECH))
+    (ending,) = replies(Encoder(higgs, CPU), EncodeJob(0, SPEECH))
     assert ending.frames.tolist() == higgs.encode(torch.tensor(higgs.prepare_clip(SPEECH))).tolist()
     assert len(ending.frames) == 25 + 10
 
@@ -66,8 +67,8 @@ async def test_the_recorded_default_voice_is_ended_so(higgs_folder, monkeypatch)
         return cases.codes(25), SPEECH
 
     monkeypatch.setattr(default_voice, "_take", take)
-    pipeline = Pipeline(PipelineConfig(model=str(higgs_folder), device="cpu", warmups=()))
-    await pipeline.start()
+    pipeline = load_pipeline(PipelineConfig(model=str(higgs_folder), device="cpu", warmups=()))
+    await warm_up(pipeline)
     await pipeline.stop()
     voice = pipeline.voices["default"]
     assert voice.text == default_voice.TEXT

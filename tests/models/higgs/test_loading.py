@@ -7,11 +7,11 @@ from safetensors.torch import load_file, save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from streamtts.accel.plain import Clock
-from streamtts.contract.speech import StartupError
-from streamtts.layers.conv import Chunk, StreamState
+from streamtts.link.errors import StartupError
 from streamtts.models.family import Rows
+from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.models.registry import build, find
+from streamtts.ops.reference import Clock
 from tests.models.higgs import cases, drive, tiny
 
 UNUSED = ("tied.head.", "decoder_semantic.", ".fc1.", "inited", "cluster_size", "embed_avg", "masked_spec_embed")

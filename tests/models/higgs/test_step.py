@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.accel.plain import Matrix
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import AUDIO
+from streamtts.ops.reference import Matrix
 from tests.models.higgs import cases, drive, tiny
 
 
@@ -35,7 +35,7 @@ def follow(family, scripts):
 def test_logits_equal_those_of_transformers_qwen3(higgs):
     tensors = tiny.tensors()
     body, table = drive.qwen3(tensors), tensors[tiny.AUDIO_TABLE].float().view(8, 1026, -1)
-    prompt = higgs.prompt("Say it again.", Reference("It is said.", cases.codes(30)), "")
+    prompt = higgs.prompt("Say it again.", VoicePrompt("It is said.", cases.codes(30)), "")
     steps = drive.generate(higgs, prompt, 20, temperature=1)
 
     ids = torch.tensor(prompt.ids + [AUDIO] * (len(steps) - 1))
@@ -50,7 +50,7 @@ def test_logits_equal_those_of_transformers_qwen3(higgs):
 @pytest.mark.parametrize("index", range(len(cases.PROMPTS)))
 def test_greedy_rows_equal_those_of_sglang_omnis_parts_around_qwen3(higgs, recorded, index):
     text, transcript, count = cases.PROMPTS[index]
-    prompt = higgs.prompt(text, Reference(transcript, cases.codes(count)) if count else None, "")
+    prompt = higgs.prompt(text, VoicePrompt(transcript, cases.codes(count)) if count else None, "")
     assert rows_of(drive.generate(higgs, prompt, 40)).tolist() == recorded[f"greedy_{index}"].tolist()
 
 

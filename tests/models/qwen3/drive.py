@@ -4,17 +4,19 @@ from unittest.mock import patch
 
 import torch
 
-from streamtts.accel.clips import as_is
-from streamtts.contract.speech import Reference
-from streamtts.engine.messages import Request
-from tests.engine.harness import Driver
+from streamtts.device.engine.messages import Request
+from streamtts.link.speech import VoicePrompt
+from streamtts.ops.clips import as_is
+from tests.device.engine.harness import Driver
 from tests.models.qwen3 import cases
 
 
 def clone(family, samples, transcript="", run=as_is):
     with torch.inference_mode():
         samples = torch.from_numpy(samples)
-        return Reference(transcript, family.encode(samples, run).numpy(), family.speaker_encoder(samples, run).numpy())
+        return VoicePrompt(
+            transcript, family.encode(samples, run).numpy(), family.speaker_encoder(samples, run).numpy()
+        )
 
 
 def prompt_for(family, turn):

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from streamtts.accel.clips import ClipRunner, as_is
-from streamtts.accel.graphs import GraphRunner
-from streamtts.vocoder.decoder import Feed, StreamDecoder
+from streamtts.device.vocoder.decoder import Excerpt, StreamDecoder
+from streamtts.ops.clips import ClipRunner, as_is
+from streamtts.ops.graphs import GraphRunner
 from tests.models.qwen3 import cases, drive
 
 FRAME = 1920
@@ -37,7 +37,7 @@ def test_ragged_chunks_of_several_streams_equal_one_pass(qwen):
     fed, heard = [0, 0, 0], [[], [], []]
     with decoder.graphs.active():
         while left := {slot: len(x) - fed[slot] for slot, x in enumerate(streams) if fed[slot] < len(x)}:
-            feeds = [Feed(slot, streams[slot], fed[slot], min(n, random.integers(1, 7))) for slot, n in left.items()]
+            feeds = [Excerpt(slot, streams[slot], fed[slot], min(n, random.integers(1, 7))) for slot, n in left.items()]
             for feed, samples in zip(feeds, decoder.decode(feeds)):
                 heard[feed.slot].append(samples)
                 fed[feed.slot] += feed.length

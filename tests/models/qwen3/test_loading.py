@@ -4,14 +4,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from streamtts.accel.plain import Clock
-from streamtts.contract.speech import StartupError
-from streamtts.layers.conv import Chunk, StreamState
+from streamtts.link.errors import StartupError
 from streamtts.models import registry
 from streamtts.models.checkpoint import MODEL
 from streamtts.models.family import Rows
+from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.models.qwen3.config import CODEC
 from streamtts.models.qwen3.family import CODEC_FILE
+from streamtts.ops.reference import Clock
 from tests.models.fish.cases import fingerprint
 from tests.models.qwen3 import tiny
 

@@ -4,7 +4,7 @@ import torch
 from msgspec.structs import replace
 from torch.testing import assert_close
 
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from tests.models.qwen3 import cases, drive, tiny
 
 
@@ -18,7 +18,7 @@ def test_a_prompt_equals_the_makers_from_wherever_the_cache_leaves_off(qwen, rec
 
 def test_the_prefix_key_follows_all_that_comes_before_the_text(qwen):
     presets, base = qwen("1.7B-CustomVoice"), qwen("1.7B-Base")
-    ryan, voice = presets.voices["ryan"], Reference("Words.", cases.codes(4), np.ones(48, "f4"))
+    ryan, voice = presets.voices["ryan"], VoicePrompt("Words.", cases.codes(4), np.ones(48, "f4"))
     assert presets.prompt("One.", ryan, "Calm.").prefix_key == presets.prompt("Two.", ryan, "Calm.").prefix_key
     prompts = [
         presets.prompt("One.", ryan, "Calm."),
@@ -37,7 +37,7 @@ def test_users_text_never_gives_a_special_token(qwen):
     family, text = qwen("1.7B-VoiceDesign"), "".join(tiny.SPECIALS)
 
     def specials(text):
-        ids = family.prompt(text, Reference(text, cases.codes(2)), text).ids
+        ids = family.prompt(text, VoicePrompt(text, cases.codes(2)), text).ids
         return [token for token in ids if token >= family.prompter.tokenizer.plain.get_vocab_size()]
 
     assert specials(text) == specials("plain")
@@ -60,14 +60,14 @@ def test_a_language_is_a_tag_or_a_name_and_one_that_the_model_lacks_is_left_to_i
 def test_a_model_with_presets_speaks_in_its_default_when_given_no_preset(qwen):
     """As in a turn with a description and no voice, which adopts its own first segment."""
     family = qwen("1.7B-CustomVoice")
-    for reference in (None, family.voices["default"], Reference("Hello.", cases.codes(3))):
+    for reference in (None, family.voices["default"], VoicePrompt("Hello.", cases.codes(3))):
         assert family.prompt("Again.", reference, "Calm.") == family.prompt("Again.", family.voices["ryan"], "Calm.")
 
 
 def test_a_designed_voice_carries_on_from_its_own_speech(qwen):
     """The adopted prompt is what the model would have seen, had it been given both texts and spoken the first."""
     family, frames = qwen("1.7B-VoiceDesign"), cases.codes(3)
-    adopted = family.prompt("Again.", Reference("Hello.", frames), "Calm.")
+    adopted = family.prompt("Again.", VoicePrompt("Hello.", frames), "Calm.")
     joined = family.embed(family.prompt("Hello.Again.", None, "Calm."), 0)
     assert_close(family.embed(adopted, 0), torch.cat([joined, family.embeddings.of_frames(torch.from_numpy(frames))]))
     assert adopted.lead_in is frames

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from streamtts.runtime import default_voice
+from streamtts.device.startup import default_voice
 from tests.models.qwen3 import cases
 from tests.server.wire import PATIENT, connect
 from tests.serving import serving
 
 FRAME = 1920
-FORMAT_1 = Path(__file__).parents[2] / "voices" / "format-1"
+FORMAT_1 = Path(__file__).parents[2] / "session" / "voices" / "format-1"
 
 
 @pytest.fixture(scope="module")

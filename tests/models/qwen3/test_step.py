@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from streamtts.models.family import Rows
 from streamtts.models.qwen3.family import END
-from tests.engine.harness import Driver
+from tests.device.engine.harness import Driver
 from tests.models.qwen3 import cases, drive, tiny
 
 

@@ -15,9 +15,9 @@ import torch
 from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
-from streamtts.layers.weights import Weights
 from streamtts.models import registry
 from streamtts.models.checkpoint import MODEL, Checkpoint
+from streamtts.models.layers.weights import Weights
 from streamtts.models.qwen3 import config as released
 from streamtts.models.qwen3.family import CODEC_FILE
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from streamtts.accel.plain import rotate
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import Rows
+from streamtts.ops.reference import rotate
 from tests.models.voxcpm import cases
 
 RECORDED = dict(np.load(Path(__file__).with_name("recorded.npz")))
@@ -21,7 +21,7 @@ def assert_matches(actual, key):
 
 def prompt_for(family, case):
     frames = family.encode(torch.from_numpy(cases.clip())).numpy()
-    return family.prompt(case.text, Reference(case.transcript, frames) if case.has_clip else None, case.description)
+    return family.prompt(case.text, VoicePrompt(case.transcript, frames) if case.has_clip else None, case.description)
 
 
 def last_hidden(family, inputs):

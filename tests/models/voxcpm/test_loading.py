@@ -7,10 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from streamtts.accel.plain import Clock
-from streamtts.contract.speech import StartupError
-from streamtts.layers.conv import Chunk, StreamState
+from streamtts.link.errors import StartupError
+from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.models.registry import build, find
+from streamtts.ops.reference import Clock
 from tests.models.voxcpm import cases, tiny
 from tests.models.voxcpm.driver import RECORDED, last_hidden, rows_for
 

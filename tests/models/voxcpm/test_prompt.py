@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamtts.contract.speech import Reference
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import AUDIO
 from tests.models.voxcpm.cases import CASES
 from tests.models.voxcpm.driver import RECORDED, assert_matches, prompt_for
@@ -25,8 +25,8 @@ def test_the_cap_is_the_makers_until_it_would_crowd_out_the_prompt(voxcpm):
 
 def test_a_voices_transcript_is_cached_with_its_clip(voxcpm):
     texts = (" One.", "Another text.")
-    one, other = (voxcpm.prompt(text, Reference("A transcript.", GENERATED), "") for text in texts)
-    bare = voxcpm.prompt("One.", Reference("", GENERATED), "")
+    one, other = (voxcpm.prompt(text, VoicePrompt("A transcript.", GENERATED), "") for text in texts)
+    bare = voxcpm.prompt("One.", VoicePrompt("", GENERATED), "")
     assert one.ids[: one.prefix] == bare.ids[: bare.prefix] + voxcpm.prompter.tokenize("A transcript.")
     assert one.prefix_key == other.prefix_key
 
@@ -37,13 +37,13 @@ def test_the_layouts_that_do_not_carry_on_from_a_clip_share_its_prefix(voxcpm):
     assert len(prompts) > 1
     assert {tuple(prompt.ids[: prompt.prefix]) for prompt in prompts} == {(103, AUDIO, AUDIO, AUDIO, 104)}
     assert len({prompt.prefix_key for prompt in prompts}) == 1
-    assert voxcpm.prompt("clone", Reference("", GENERATED), "").prefix_key != prompts[0].prefix_key
+    assert voxcpm.prompt("clone", VoicePrompt("", GENERATED), "").prefix_key != prompts[0].prefix_key
 
 
 @pytest.mark.parametrize("layout", ["styled_clone", "transcribed_clone"])
 def test_generated_speech_is_a_voice_in_the_makers_layouts(voxcpm, layout):
     case = CASES[layout]
-    prompt = voxcpm.prompt(case.text, Reference(case.transcript, GENERATED), case.description)
+    prompt = voxcpm.prompt(case.text, VoicePrompt(case.transcript, GENERATED), case.description)
     assert prompt.ids == RECORDED[f"{layout}.ids"].tolist()
     np.testing.assert_array_equal(prompt.frames, np.concatenate([GENERATED] * (1 if case.description else 2)))
 
@@ -51,7 +51,7 @@ def test_generated_speech_is_a_voice_in_the_makers_layouts(voxcpm, layout):
 @pytest.mark.parametrize("token", ["<s>", "</s>", "<unk>", *STRUCTURAL.values()])
 def test_structural_tokens_stay_text(voxcpm, token):
     for description in (token, ""):
-        ids = voxcpm.prompt(f"a{token} b", Reference(token, GENERATED), description).ids
+        ids = voxcpm.prompt(f"a{token} b", VoicePrompt(token, GENERATED), description).ids
         assert [i for i in ids if 0 <= i <= 104] == [103, 104, 101]
         assert "".join(spelling(voxcpm, ids)).count(token) == 2
 
@@ -70,7 +70,7 @@ def test_structural_tokens_stay_text(voxcpm, token):
     ],
 )
 def test_only_a_description_opens_with_a_bracket_and_words_never_fuse(voxcpm, text, transcript, description, expected):
-    ids = voxcpm.prompt(text, Reference(transcript, GENERATED), description).ids
+    ids = voxcpm.prompt(text, VoicePrompt(transcript, GENERATED), description).ids
     assert "".join(spelling(voxcpm, ids)) == "▁" + expected.replace(" ", "▁")
 
 

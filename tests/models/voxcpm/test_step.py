@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from streamtts.config.pipeline import PipelineConfig, SolverConfig
-from streamtts.contract.speech import Reference, SegmentRequest
+from streamtts.device.startup.loading import load_family, load_pipeline
+from streamtts.device.startup.running import warm_up
+from streamtts.link.speech import SegmentRequest, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.registry import build, find
 from streamtts.models.voxcpm.local import euler_step, schedule, sinusoids
-from streamtts.runtime.loading import load_family
-from streamtts.runtime.pipeline import Pipeline
 from tests.models.voxcpm import cases, tiny
 from tests.models.voxcpm.cases import CASES
 from tests.models.voxcpm.driver import RECORDED, assert_matches, last_hidden, patches, prompt_for, rows_for, steps
@@ -24,13 +24,13 @@ def test_patches_equal_the_makers(voxcpm, name):
 
 @pytest.mark.parametrize("name", ["clone", "transcribed_clone"])
 async def test_streamed_audio_equals_the_makers_whole_which_only_a_transcript_primes(voxcpm_folder, name, monkeypatch):
-    pipeline, case = Pipeline(PipelineConfig(model=str(voxcpm_folder), device="cpu", warmups=())), CASES[name]
+    pipeline, case = load_pipeline(PipelineConfig(model=str(voxcpm_folder), device="cpu", warmups=())), CASES[name]
     family, step = pipeline.family, pipeline.family.step
     monkeypatch.setattr(
         family, "step", lambda hidden, rows: step(hidden, rows._replace(uniform=cases.uniform(0, int(rows.steps))))
     )
-    pipeline.voices["default"] = Reference("", np.empty(0))  # so that none is recorded
-    await pipeline.start()
+    pipeline.voices["default"] = VoicePrompt("", np.empty(0))  # so that none is recorded
+    await warm_up(pipeline)
     try:
         reference = await pipeline.encode(cases.clip(cases.LONG_CLIP), case.transcript)
         for _ in range(2):  # the second time, the primed state is a copy
@@ -113,7 +113,7 @@ def test_loc_enc_runs_once_for_a_voice_and_never_for_text(voxcpm):
             (first.copy(), "Said.", "Another.", 1),
             (second, "Said.", "One.", 2),
         ):
-            prompt = voxcpm.prompt(text, Reference(transcript, frames), "")
+            prompt = voxcpm.prompt(text, VoicePrompt(transcript, frames), "")
             voxcpm.embed(prompt, prompt.prefix)
             assert loc_enc.call_count == calls
 

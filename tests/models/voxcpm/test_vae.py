@@ -3,8 +3,8 @@ import random
 import pytest
 import torch
 
-from streamtts.accel.plain import Clock
-from streamtts.layers.conv import Chunk, StreamState
+from streamtts.models.layers.conv import Chunk, StreamState
+from streamtts.ops.reference import Clock
 from tests.models.voxcpm import cases
 from tests.models.voxcpm.driver import assert_matches
 

@@ -2,8 +2,8 @@
 
 from starlette.routing import Route, WebSocketRoute
 
+from streamtts.server.protocol import Protocol
 from streamtts.server.protocols.elevenlabs import http, sockets
-from streamtts.server.protocols.protocol import Protocol
 
 _SPEECH = "/v1/text-to-speech/{voice_id}"
 PROTOCOL = Protocol(

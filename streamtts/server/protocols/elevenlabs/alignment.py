@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from streamtts.audio.containers import Container
 from streamtts.server.protocols.vendors import Output, plain_words
+from streamtts.session.audio.containers import Container
 from streamtts.session.playout import Event
 from streamtts_client.messages import Done, Flushed, Word, Words
 

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from starlette.requests import HTTPConnection
 
-from streamtts.contract.options import TurnOptions
 from streamtts.server.protocols.reading import one_of
 from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag
+from streamtts.session.options import TurnOptions
 from streamtts_client.messages import Seed, Speed
 
 _RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)

@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 from streamtts.server.protocols.bodies import events_of, gathered, speak, streamed_file, whole_file
 from streamtts.server.protocols.elevenlabs.alignment import Characters, Pieces
 from streamtts.server.protocols.elevenlabs.fields import Query, Speech
@@ -15,7 +15,7 @@ from streamtts.server.protocols.reading import parse, parse_query
 from streamtts.server.protocols.vendors import Output, named_voice
 from streamtts.server.responses import TurnResponse
 from streamtts.session.turn import Turn
-from streamtts.voices.library import VoiceLibrary
+from streamtts.session.voices.library import VoiceLibrary
 from streamtts_client.messages import Word, Words
 
 # Every character gets times, spoken or not, and they may all be due in one reply.

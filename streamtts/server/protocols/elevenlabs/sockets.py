@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from starlette.websockets import WebSocket
 
-from streamtts.contract.speech import SpeechError
+from streamtts.link.errors import SpeechError
 from streamtts.server.keys import api_keys, identify
 from streamtts.server.protocols.connection import Connection, Frame, to_json
 from streamtts.server.protocols.contexts import Context, ContextId, Contexts

@@ -1,1 +1,0 @@
-"""Graphs, compilation and kernels. Knows nothing of speech."""

@@ -1,0 +1,1 @@
+"""Turns a clip to clone into the model's voice prompt."""

@@ -1,0 +1,108 @@
+"""The engine's loop: take messages, launch the next step, then settle the one before."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from streamtts.device.actors.actor import Actor
+from streamtts.device.engine.messages import Drawn, Drop, Opened, Request, StepOutput
+from streamtts.device.engine.runner import Flight, Runner
+from streamtts.device.engine.scheduler import Scheduler
+from streamtts.link.speech import Stats
+
+log = logging.getLogger(__name__)
+
+
+class Engine(Actor[Request | Drop, StepOutput]):
+    name = "engine"
+
+    def __init__(self, scheduler: Scheduler, runner: Runner, lookahead: bool) -> None:
+        super().__init__()
+        self.scheduler, self.runner, self.lookahead = scheduler, runner, lookahead
+        self.on_step: Callable[[float], None] = lambda seconds: None
+        self._flight: Flight | None = None
+        self._resolved_at_s = 0.0
+        self._opened: list[Opened] = []
+        self._publish_stats()
+
+    def receive(self, message: Request | Drop) -> None:
+        if isinstance(message, Drop):
+            self.scheduler.abort(message.id)
+        else:
+            self._opened.append(Opened(message.id, message.dry_at_s, message.speed, message.prompt.lead_in))
+            self.scheduler.submit(message)
+
+    def work(self) -> bool:
+        self._admit()
+        flight = self._launch()
+        if self.lookahead:
+            flight, self._flight = self._flight, flight
+        output = StepOutput(self._opened, [], np.empty(0), [], [], 0.0)
+        if flight is not None:
+            self._resolve(flight, output)
+        self._opened, output.ended = [], self.scheduler.take_ended()
+        self._publish_stats()
+        if output.opened or output.step_s or output.ended:
+            self.outbox.put(output)
+        if not self.scheduler.running:
+            self.scheduler.audit()
+        return bool(self.scheduler.running or self.scheduler.waiting)
+
+    def _admit(self) -> None:
+        while request := self.scheduler.next_waiting():
+            try:
+                if (sequence := self.scheduler.admit(request)) is None:
+                    return
+                self.runner.admit(sequence)
+            except Exception as error:
+                self.scheduler.abort(request.id, "failed", self._survive(error))
+
+    def _launch(self) -> Flight | None:
+        if (batch := self.scheduler.next_batch()) is None:
+            return None
+        try:
+            return self.runner.launch(batch)
+        except Exception as error:
+            self.scheduler.fail(batch, self._survive(error))
+            return None
+
+    def _resolve(self, flight: Flight, output: StepOutput) -> None:
+        result, sequences = self.runner.resolve(flight), flight.batch.sequences
+        now_s = time.monotonic()
+        output.step_s, self._resolved_at_s = now_s - max(flight.launched_at_s, self._resolved_at_s), now_s
+        self.on_step(output.step_s)
+        # A sequence that ended while this step was in flight has a row in it, which is dropped.
+        kept = [row for row, valid in enumerate(result.valid) if valid and not sequences[row].over]
+        output.ids, output.frames = [sequences[row].request.id for row in kept], result.frames.take(kept, 0)
+        if result.drawn is not None:
+            for sequence, codes, logprobs, forced in zip(sequences[: len(result.valid)], *result.drawn):
+                if sequence.request.logprobs and not sequence.over:
+                    lists = codes.astype(int).tolist(), logprobs.tolist(), forced.astype(bool).tolist()
+                    output.drawn.append(Drawn(sequence.request.id, *lists))
+        if result.attended.size:
+            output.attended = {
+                request.id: request.prompt.text_ends[token]
+                for sequence, token in zip(sequences, result.attended[:, 0].tolist())
+                if (request := sequence.request).word_times and request.prompt.text_ends and not sequence.over
+            }
+        self.scheduler.settle(flight.batch, result.done)
+
+    def _survive(self, error: Exception) -> str:
+        log.exception("A step failed")
+        self.runner.graphs.synchronize()  # a faulted device raises again here, which kills the actor
+        return f"the engine failed: {type(error).__name__}"
+
+    def _publish_stats(self) -> None:
+        """A snapshot, as other threads may not look at the scheduler."""
+        scheduler, cache = self.scheduler, self.runner.backbone
+        self.stats = Stats(
+            waiting=len(scheduler.waiting),
+            running=len(scheduler.running),
+            slots=scheduler.slots,
+            kv_positions_used=cache.positions_used,
+            kv_positions=cache.positions,
+            prefix_hits=scheduler.prefix_hits,
+            prefix_misses=scheduler.prefix_misses,
+        )

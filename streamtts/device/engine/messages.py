@@ -1,0 +1,69 @@
+"""What the engine is sent, and what it sends to the vocoder. Ids never repeat."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from streamtts.models.family import Prompt
+
+Outcome = Literal["stop", "length", "cancelled", "failed"]
+
+
+class Request(Struct, kw_only=True):
+    id: int
+    prompt: Prompt
+    max_steps: int
+    # For random weights: ignore the model's stops, and end at `max_steps` as if it had stopped there.
+    fixed_length: bool = False
+    random_key: int = 0
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    logprobs: bool = False
+    word_times: bool = False
+    dry_at_s: float | None = None
+    speed: float = 1.0
+
+
+class Drop(Struct):
+    id: int
+
+
+class Opened(Struct):
+    id: int
+    dry_at_s: float | None
+    speed: float
+    lead_in: np.ndarray | None = None  # the prompt's
+
+
+class Drawn(Struct):
+    id: int
+    codes: list[int]
+    logprobs: list[float]
+    forced: list[bool]
+
+
+class Ended(Struct):
+    """Every request gets exactly one, and nothing after it."""
+
+    id: int
+    outcome: Outcome
+    engine_seconds: float = 0.0
+    cause: str = ""
+
+
+class StepOutput(Struct):
+    """One message a step, for the whole batch. Its fields happened in this order."""
+
+    opened: list[Opened]
+    ids: list[int]
+    frames: np.ndarray  # one for each id
+    drawn: list[Drawn]
+    ended: list[Ended]
+    step_s: float
+    # By id, how many characters of its text the model had reached. It comes with the frames, and before the first.
+    attended: dict[int, int] = {}

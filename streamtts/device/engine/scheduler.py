@@ -1,0 +1,188 @@
+"""Chooses who runs in each step, and owns the slots. No torch.
+
+It runs between two steps of the device, so no admission looks through all the waiting or all the running.
+"""
+
+import heapq
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from streamtts.device.engine.backbones.base import KVCache
+from streamtts.device.engine.messages import Ended, Outcome, Request
+
+# A new turn is served like a stream that has this much audio left.
+NEW_TURN_LEAD_S = 0.5
+REMEMBERED_ABORTS = 1024
+# A GPU's matrix products are priced by the block of tokens: on an H100, 320 cost nearly what 512 do. So in a large
+# batch, prompts wait a little for each other rather than open a block that they would leave mostly empty.
+TOKEN_BLOCK, WORTH_A_BLOCK, LONGEST_GATHER_S = 256, 192, 0.025
+
+
+@dataclass(eq=False, slots=True)
+class Sequence:
+    request: Request
+    slot: int
+    prompt_length: int
+    # Positions and steps that have been launched, which may be one step ahead of what has been resolved.
+    fed: int
+    steps: int = 0
+    in_flight: int = 0
+    over: bool = False
+    admitted_at_s: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Batch:
+    """One token of each decoding sequence, then the prefill chunks."""
+
+    sequences: list[Sequence] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    decoding: int = 0
+    # The step that each sequence takes. Only the last chunk can leave its prompt unfinished, and it takes none.
+    steps: list[int] = field(default_factory=list)
+
+    @property
+    def chunks(self) -> list[tuple[Sequence, int, int]]:
+        """The sequence, start and length of each prefill chunk."""
+        return list(zip(*(column[self.decoding :] for column in (self.sequences, self.starts, self.lengths))))
+
+
+class Scheduler:
+    def __init__(self, cache: KVCache, slots: int, prefill_chunk: int, prefix_cache: bool = True) -> None:
+        self._cache, self._prefill_chunk, self._prefix_cache = cache, prefill_chunk, prefix_cache
+        self.slots, self.free_slots = slots, list(reversed(range(slots)))
+        self.waiting: dict[int, Request] = {}
+        self.running: dict[int, Sequence] = {}
+        # These three may still hold requests that have left, which are dropped when they are next met.
+        self._deadlines: list[tuple[float, int]] = []  # a heap of the waiting, with their ids
+        self._prefilling: list[Sequence] = []
+        self._decoding: list[Sequence] = []
+        self.prefix_hits = self.prefix_misses = 0
+        self._early_aborts: deque[int] = deque(maxlen=REMEMBERED_ABORTS)
+        self._ended: list[Ended] = []
+        self._batched_at_s = 0.0
+
+    def submit(self, request: Request) -> None:
+        if request.id in self._early_aborts:
+            self._ended.append(Ended(request.id, "cancelled"))
+        else:
+            self.waiting[request.id] = request
+            heapq.heappush(self._deadlines, (request.dry_at_s or time.monotonic() + NEW_TURN_LEAD_S, request.id))
+
+    def abort(self, request_id: int, outcome: Outcome = "cancelled", cause: str = "") -> None:
+        if self.waiting.pop(request_id, None):
+            self._ended.append(Ended(request_id, outcome, cause=cause))
+        elif request_id in self.running:
+            self.end(self.running[request_id], outcome, cause)
+        else:
+            self._early_aborts.append(request_id)
+
+    def next_waiting(self) -> Request | None:
+        """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
+        while self._deadlines and self._deadlines[0][1] not in self.waiting:
+            heapq.heappop(self._deadlines)
+        if self.waiting and self.free_slots and self._backlog() < self._prefill_chunk:
+            return self.waiting[self._deadlines[0][1]]
+        return None
+
+    def admit(self, request: Request) -> Sequence | None:
+        """None if the cache has no room now. If the cache raises, the request is still waiting."""
+        prompt, length = request.prompt, len(request.prompt.ids)
+        # The last position is always computed, as its hidden state gives the first frame.
+        prefix = min(prompt.prefix, length - 1) if self._prefix_cache else 0
+        cached = self._cache.admit(self.free_slots[-1], length + request.max_steps, prompt.prefix_key, prefix)
+        if cached is None:
+            return None
+        del self.waiting[request.id]
+        self.prefix_hits += cached > 0
+        self.prefix_misses += cached == 0
+        sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
+        self._prefilling.append(sequence)
+        return sequence
+
+    def next_batch(self) -> Batch | None:
+        """Every decoding sequence runs in every step, so prefill cannot starve it."""
+        decoding = self._decoding = [s for s in self._decoding if not s.over and s.steps < s.request.max_steps]
+        count, budget = len(decoding), self._prefill_budget(len(decoding))
+        batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
+        for sequence in decoding:
+            sequence.fed += 1
+            sequence.steps += 1
+        for sequence in self._prefilling:
+            if budget and not sequence.over:
+                length = min(budget, sequence.prompt_length - sequence.fed)
+                budget -= length
+                batch.sequences.append(sequence)
+                batch.starts.append(sequence.fed)
+                batch.lengths.append(length)
+                sequence.fed += length
+                if sequence.fed == sequence.prompt_length:
+                    batch.steps.append(0)
+                    sequence.steps = 1
+                    self._decoding.append(sequence)
+        self._prefilling = [s for s in self._prefilling if not s.over and not s.steps]
+        for sequence in batch.sequences:
+            sequence.in_flight += 1
+        return batch if batch.sequences else None
+
+    def settle(self, batch: Batch, done: list[bool]) -> None:
+        for sequence, step, stopped in zip(batch.sequences, batch.steps, done):
+            if step == 0 and not sequence.over:
+                self._cache.share_prefix(sequence.slot)
+            if step + 1 == sequence.request.max_steps:
+                self.end(sequence, "stop" if stopped or sequence.request.fixed_length else "length")
+            elif stopped:
+                self.end(sequence, "stop")
+        self._land(batch)
+
+    def fail(self, batch: Batch, cause: str) -> None:
+        for sequence in batch.sequences:
+            self.end(sequence, "failed", cause)
+        self._land(batch)
+
+    def end(self, sequence: Sequence, outcome: Outcome, cause: str = "") -> None:
+        if not sequence.over:
+            sequence.over = True
+            self._ended.append(Ended(sequence.request.id, outcome, time.monotonic() - sequence.admitted_at_s, cause))
+            self._release_if_idle(sequence)
+
+    def take_ended(self) -> list[Ended]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    def audit(self) -> None:
+        """With nothing running, nothing may be held. A leak would otherwise shrink the server in silence."""
+        slots, positions = self.slots - len(self.free_slots), self._cache.positions_used
+        if slots or positions:
+            raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
+
+    def _backlog(self) -> int:
+        return sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)
+
+    def _prefill_budget(self, decoding: int) -> int:
+        now_s, backlog = time.monotonic(), self._backlog()
+        next_step_at_s, self._batched_at_s = 2 * now_s - self._batched_at_s, now_s
+        spill = (decoding + backlog) % TOKEN_BLOCK
+        if (
+            2 * decoding >= TOKEN_BLOCK
+            and 0 < spill <= backlog < self._prefill_chunk
+            and spill < WORTH_A_BLOCK
+            and next_step_at_s - self._prefilling[0].admitted_at_s < LONGEST_GATHER_S
+        ):
+            return backlog - spill
+        return self._prefill_chunk
+
+    def _land(self, batch: Batch) -> None:
+        for sequence in batch.sequences:
+            sequence.in_flight -= 1
+            if sequence.over:
+                self._release_if_idle(sequence)
+
+    def _release_if_idle(self, sequence: Sequence) -> None:
+        # With lookahead, a sequence that has ended is still in the next step, writing to its slot and pages.
+        if not sequence.in_flight:
+            del self.running[sequence.request.id]
+            self._cache.release(sequence.slot)
+            self.free_slots.append(sequence.slot)

@@ -1,0 +1,1 @@
+"""From a config to a device that is loaded, warm and measured."""

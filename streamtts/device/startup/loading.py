@@ -1,0 +1,144 @@
+"""Start-up, in order: load the model, compile, size the KV pool from what is left, capture graphs."""
+
+import torch
+from msgspec.structs import replace
+
+from streamtts.config.pipeline import PipelineConfig
+from streamtts.device.encoder.actor import Encoder
+from streamtts.device.engine.actor import Engine
+from streamtts.device.engine.backbones import sglang
+from streamtts.device.engine.backbones.base import Backbone
+from streamtts.device.engine.backbones.native import NativeBackbone, position_bytes
+from streamtts.device.engine.probe import Head, Probe
+from streamtts.device.engine.runner import Runner
+from streamtts.device.engine.scheduler import Scheduler
+from streamtts.device.pipeline import Pipeline
+from streamtts.device.startup.heads import choose_head
+from streamtts.device.startup.placement import GB, Placement, is_small, place
+from streamtts.device.vocoder.actor import Vocoder
+from streamtts.device.vocoder.decoder import MAX_ROWS, StreamDecoder
+from streamtts.device.vocoder.policy import ChunkPolicy
+from streamtts.link.errors import StartupError
+from streamtts.models import registry
+from streamtts.models.family import Family
+from streamtts.ops.compile import compile_targets
+from streamtts.ops.device import is_out_of_memory, pick_device, runtime
+from streamtts.ops.graphs import GraphRunner
+
+# Outside PyTorch's allocator: the driver's context, kernels and graphs.
+DRIVER_BYTES = int(1.5 * GB)
+# Left free for the graphs' activations and for encoding a reference. A small card halves what is over the least.
+WORKING_BYTES, LEAST_WORKING_BYTES = 4 * GB, 1 * GB
+CPU_KV_BYTES = 4 * GB
+
+
+def load_pipeline(config: PipelineConfig) -> Pipeline:
+    """Blocks while the model loads."""
+    device = pick_device(config.device, cpu_will_do=is_small(config))
+    if config.backbone == "sglang":  # finding random weights fetches only the config
+        sglang.check(registry.find(config.model, random_weights=True).config, device, config.engine.fp8)
+    try:
+        budget_bytes = _limit_memory(config, device)
+        placement = place(config, device)
+        family = _build_family(config, placement)
+        head = _text_head(config, family, device)
+        slots = config.engine.max_batch or _default_slots(device, budget_bytes)
+        vocoder = _build_vocoder(config, family, device, slots)
+        encoder = Encoder(family, _graph_runner(config, device))
+        positions = _kv_positions(config, family, device, slots, budget_bytes)
+        engine = build_engine(config, family, device, slots, positions, head)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise StartupError(
+            f"too little memory on {device} for {config.model}: free some, or lower engine.max_batch or "
+            "engine.kv_positions"
+        ) from error
+    return Pipeline(config, family, engine, vocoder, encoder, str(placement))
+
+
+def load_family(config: PipelineConfig, device: torch.device) -> Family:
+    return _build_family(config, place(config, device))
+
+
+def _build_family(config: PipelineConfig, placement: Placement) -> Family:
+    checkpoint = registry.find(config.model, config.random_weights)
+    checkpoint.device, checkpoint.ops, checkpoint.fp8 = placement.device, placement.ops, placement.fp8
+    checkpoint.dtype, checkpoint.codec_dtype = placement.dtype, placement.codec_dtype
+    checkpoint.solver = config.solver
+    family = registry.build(checkpoint)
+    if config.compile_level == "partial":
+        compile_targets(family, family.compile_targets)
+    return family
+
+
+def build_engine(
+    config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int, head: Head | None = None
+) -> Engine:
+    build = sglang.build if config.backbone == "sglang" else NativeBackbone
+    backbone: Backbone = build(family.stacks, family.context, slots, positions)
+    graphs, chunk = _graph_runner(config, device), config.engine.prefill_positions(slots)
+    probe = Probe(family, backbone, slots, [head]) if head and isinstance(backbone, NativeBackbone) else None
+    runner = Runner(family, backbone, graphs, slots, chunk, probe)
+    with graphs.active():
+        runner.capture()
+    lookahead = device.type != "cpu" if config.engine.lookahead is None else config.engine.lookahead
+    return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache), runner, lookahead)
+
+
+def _text_head(config: PipelineConfig, family: Family, device: torch.device) -> Head | None:
+    """The attention head that gives word times, which `family.info` then promises. SGLang does not show its heads."""
+    if config.word_times == "estimated" or config.backbone == "sglang":
+        return None
+    if config.random_weights:
+        return Head(0, 0)  # what it gives is not used, but a benchmark must pay for it
+    if head := choose_head(family, device):
+        family.info = replace(family.info, word_times="attention")
+    return head
+
+
+def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device, slots: int) -> Vocoder:
+    graphs = _graph_runner(config, device, urgent=True)  # listeners wait for its work, and the engine runs a step ahead
+    # A stream outlives its engine slot until its last chunk is decoded.
+    decoder = StreamDecoder(family, graphs, slots + min(slots, MAX_ROWS))
+    policy = ChunkPolicy(config.vocoder, family.info.sample_rate, family.codec.samples_per_frame, decoder.lag_samples)
+    with decoder.graphs.active():
+        decoder.capture(policy.max_frames)
+    return Vocoder(decoder, policy, family.stacks[0].ops.ragged)
+
+
+def _graph_runner(config: PipelineConfig, device: torch.device, *, urgent: bool = False) -> GraphRunner:
+    return GraphRunner(device, config.max_graphs if config.graphs else 0, urgent=urgent)
+
+
+def _limit_memory(config: PipelineConfig, device: torch.device) -> int:
+    if (api := runtime(device)) is None:
+        return 0
+    api.set_device(device)
+    free, total = api.mem_get_info(device)
+    if config.memory_gb is None:
+        return int(0.9 * free) + api.memory_reserved(device) - DRIVER_BYTES
+    budget = max(0, min(int(config.memory_gb * GB), free) - DRIVER_BYTES)
+    api.set_per_process_memory_fraction(budget / total, device)
+    return budget
+
+
+def _default_slots(device: torch.device, budget_bytes: int) -> int:
+    """Each slot keeps vocoder state, which on a small card would crowd out the KV pool."""
+    return 16 if device.type == "cpu" else 512 if budget_bytes + DRIVER_BYTES >= 40 * GB else 256
+
+
+def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:
+    if config.engine.kv_positions:
+        return config.engine.kv_positions
+    pool_bytes, each = CPU_KV_BYTES, position_bytes(family.stacks)
+    if api := runtime(device):
+        api.empty_cache()
+        left_bytes = budget_bytes - api.memory_reserved(device)
+        if (short_bytes := family.context * each + LEAST_WORKING_BYTES - left_bytes) > 0:
+            raise StartupError(
+                f"too little memory on {device} for {config.model}: it needs {short_bytes / GB:.1f} GB more; "
+                "a higher memory_gb, or a lower engine.max_batch or engine.kv_positions, may let it fit"
+            )
+        pool_bytes = max(left_bytes - WORKING_BYTES, (left_bytes - LEAST_WORKING_BYTES) // 2)
+    return min(slots * family.context, max(family.context, pool_bytes // each))

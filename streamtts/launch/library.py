@@ -1,0 +1,138 @@
+"""The model in the caller's own process, behind the SDK's interface."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import torch
+from msgspec import structs
+
+import streamtts_client as sdk
+from streamtts.config import Config, load_config
+from streamtts.device.pipeline import Pipeline
+from streamtts.device.startup.loading import load_pipeline
+from streamtts.device.startup.running import running
+from streamtts.link.errors import SpeechError
+from streamtts.link.speech import ModelInfo
+from streamtts.models import registry
+from streamtts.server.protocols.native import ready
+from streamtts.session.options import TurnOptions
+from streamtts.session.service import Service
+from streamtts.session.turn import Turn
+from streamtts.session.voices.library import MAX_UPLOADS
+from streamtts_client import messages
+from streamtts_client._errors import from_code
+
+# A server guards itself from its clients with these. A library's caller would rather wait, and its memory is its own.
+LIFTED_LIMITS = ("queued_turns", "open_turns", "text_chars", "total_input_bytes", "total_unsent_bytes")
+LIFTED_TIMEOUTS = ("queue_s", "turn_idle_s", "stall_s")
+NO_LIMIT = 1 << 48
+NO_TIMEOUT_S = 1e9
+
+
+@contextlib.asynccontextmanager
+async def library(keys: dict[str, Any]) -> AsyncIterator[sdk.Client]:
+    """`streamtts.open`."""
+    plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in keys.items()}
+    config = load_config(None, {"warmups": ()} | plain)
+    async with _client(config, await asyncio.to_thread(load_pipeline, config), segments_at_once=1) as client:
+        yield client
+
+
+def narrator(config: Config) -> contextlib.AbstractAsyncContextManager[sdk.Client]:
+    """For `streamtts say`, whose one turn has the engine to itself. Blocks while the model loads."""
+    config = structs.replace(config, warmups=())
+    pipeline = load_pipeline(config)
+    # Segments are written in order, so a slot that ends early needs another segment to be waiting for it.
+    return _client(config, pipeline, segments_at_once=2 * pipeline.stats().slots)
+
+
+def model_info(model: str) -> ModelInfo:
+    """How a model reads text. It is built from its config alone, with no weights and no memory."""
+    checkpoint = registry.find(model, random_weights=True)
+    checkpoint.device = torch.device("meta")
+    return registry.build(checkpoint).info
+
+
+@contextlib.asynccontextmanager
+async def _client(config: Config, pipeline: Pipeline, segments_at_once: int) -> AsyncIterator[sdk.Client]:
+    config = structs.replace(
+        config,
+        limits=structs.replace(config.limits, **dict.fromkeys(LIFTED_LIMITS, NO_LIMIT)),
+        timeouts=structs.replace(config.timeouts, **dict.fromkeys(LIFTED_TIMEOUTS, NO_TIMEOUT_S)),
+    )
+    async with running(config, pipeline) as device:
+        service = Service(config, device.link())
+        yield _LocalClient(service, await ready(service), segments_at_once)
+
+
+class _LocalClient(sdk.Client):
+    """Hands the SDK's messages straight to the session's turns, and their events straight back."""
+
+    def __init__(self, service: Service, info: messages.Ready, segments_at_once: int) -> None:
+        super().__init__(info, _LocalVoices(service))
+        self._service = service
+        self._segments_at_once = segments_at_once
+        self._turns: dict[int, Turn] = {}
+
+    async def _open(self, start: messages.Start, turn: sdk.Turn) -> None:
+        options = TurnOptions(**structs.asdict(start), segments_at_once=1 if start.paced else self._segments_at_once)
+        try:
+            if start.reference and start.voice != "default":
+                raise SpeechError("invalid_request", "give `voice` or `reference`, not both")
+            source = self._turns[start.id] = self._service.open(options, "local")
+        except SpeechError as error:
+            return turn._receive(messages.Error(start.id, error.code, error.message))
+
+        def relay() -> None:
+            while source.has_events:
+                turn._receive(event := source.take())
+                if isinstance(event, messages.Done | messages.Error):
+                    del self._turns[start.id]
+
+        def schedule() -> None:  # `take` may not be called from inside the session's own step
+            asyncio.get_running_loop().call_soon(relay)
+
+        source.on_event = schedule
+
+    async def _send(self, message: messages.ClientMessage) -> None:
+        if source := self._turns.get(message.id):
+            match message:
+                case messages.Text():
+                    source.push(message.text)
+                case messages.Flush():
+                    source.flush()
+                case messages.End():
+                    source.end()
+                case messages.Cancel():
+                    source.cancel()
+
+
+class _LocalVoices(sdk.Voices):
+    def __init__(self, service: Service) -> None:
+        self._service, self._library = service, service.voices
+        self._uploads = asyncio.Semaphore(MAX_UPLOADS)  # The library would refuse any more at once.
+
+    async def add(self, name: str, audio: bytes, text: str = "") -> sdk.Voice:
+        async with self._uploads:
+            with _as_sdk_error():
+                self._service.check_running()
+                encoded = await self._library.add(name, audio, text)
+        return sdk.Voice(name, False, round(encoded.seconds, 3), list(encoded.warnings))
+
+    async def list(self) -> list[sdk.Voice]:
+        return [sdk.Voice(name, self._library.is_built_in(name)) for name in await self._library.names()]
+
+    async def delete(self, name: str) -> None:
+        with _as_sdk_error():
+            await self._library.delete(name)
+
+
+@contextlib.contextmanager
+def _as_sdk_error() -> Iterator[None]:
+    try:
+        yield
+    except SpeechError as error:
+        raise from_code(error.code, error.message) from None

@@ -1,0 +1,1 @@
+"""The reference operations again, on Triton kernels."""

@@ -1,0 +1,228 @@
+"""Paged attention for a flat batch of tokens. `ops.triton.paged` says how the kernels share the work."""
+
+import triton
+import triton.language as tl
+
+from streamtts.ops.triton.kernels.fp8 import fit_fp8
+from streamtts.ops.triton.kernels.overlap import outlast, run_alongside, take_turn
+
+
+@triton.jit(do_not_specialize_on_alignment=["slots", "positions"])
+def store(
+    qkv: tl.tensor,
+    scales: tl.tensor,
+    gain: tl.tensor,
+    rope: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    q: tl.tensor,
+    eps: tl.tensor,
+    table_stride: tl.tensor,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    token, dims = tl.program_id(0), tl.arange(0, DIM)[None, :]
+    heads = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    real, rotated, across = heads < HEADS + 2 * KV_HEADS, heads < HEADS + KV_HEADS, (dims + DIM // 2) % DIM
+    take_turn(OVERLAP, EARLY=True)
+    position = tl.load(positions + token)
+    row = tl.load(table + tl.load(slots + token) * table_stride + position).to(tl.int64)
+    source = qkv + (token * (HEADS + 2 * KV_HEADS) + heads) * DIM
+    scale = 1.0 if scales is None else tl.load(scales + token)
+    raw = tl.load(source + dims, real, 0.0).to(tl.float32) * scale
+    values, partners = raw, tl.load(source + across, real, 0.0).to(tl.float32) * scale
+    if gain is not None:
+        inverse = tl.rsqrt(tl.sum(raw * raw, 1, keep_dims=True) / DIM + eps)
+        values *= inverse * tl.load(gain + heads * DIM + dims, rotated, 0.0).to(tl.float32)
+        partners *= inverse * tl.load(gain + heads * DIM + across, rotated, 0.0).to(tl.float32)
+    angles = rope + position * DIM + dims % (DIM // 2)
+    cos, sin = tl.load(angles), tl.load(angles + DIM // 2)
+    values = tl.where(rotated, values * cos + tl.where(dims < DIM // 2, -partners, partners) * sin, raw)
+    tl.store(q + (token * HEADS + heads) * DIM + dims, values, heads < HEADS)
+    tl.store(pool + (row * 2 * KV_HEADS + heads - HEADS) * DIM + dims, values, real & (heads >= HEADS))
+
+
+@triton.jit(do_not_specialize=["tokens"], do_not_specialize_on_alignment=["slots", "positions"])
+def plan_tiles(
+    table: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    shared: tl.tensor,
+    reaches: tl.tensor,
+    members: tl.tensor,
+    count: tl.tensor,
+    tokens: tl.tensor,
+    table_stride: tl.tensor,
+    TILE: tl.constexpr,
+    WINDOW: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """One program for each token, which looks for its like in its WINDOW. Every TILE-th of a kind starts a tile."""
+    token = tl.program_id(0)
+    others = token // WINDOW * WINDOW + tl.arange(0, WINDOW)
+    inside, mine = others < tokens, others == token
+    take_turn(OVERLAP)
+    slot = tl.load(slots + others, inside, 0)
+    before = tl.load(slots + others - 1, inside & (others > 0), -1)
+    prefilling = (slot == before) | (slot == tl.load(slots + others + 1, others + 1 < tokens, -1))
+    reach = tl.where(prefilling, tl.load(positions + others, inside, 0) + 1, tl.load(shared + slot))
+    # Slots that share a voice have the same pages for it, so their first row of the pool names the voice.
+    kind = tl.where(prefilling, -1 - slot, tl.load(table + slot * table_stride))
+    alike = inside & (reach > 0) & (kind == tl.sum(tl.where(mine, kind, 0)))
+    ranks = tl.cumsum(alike.to(tl.int32)) - 1
+    rank = tl.max(tl.where(mine & alike, ranks, -1))
+    tl.store(reaches + others, reach, mine)
+    if rank % TILE == 0:
+        places = ranks - rank
+        tl.store(members + tl.atomic_add(count, 1) * TILE + places, others, alike & (places >= 0) & (places < TILE))
+
+
+@triton.jit
+def _attend_range(
+    queries: tl.tensor,
+    limits: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    first: tl.tensor,
+    stop: tl.tensor,
+    stride: tl.tensor,
+    KV_HEADS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Attends to a BLOCK of positions at every `stride` from `first` to `stop`, each query only below its limit.
+
+    Gives the result and the log of each query's total weight, by which results over other ranges can be joined to it.
+    """
+    ROWS: tl.constexpr = queries.shape[0]
+    DIM: tl.constexpr = queries.shape[1]
+    peak, total = tl.full([ROWS], -1e30, tl.float32), tl.zeros([ROWS], tl.float32)
+    mixed = tl.zeros([ROWS, DIM], tl.float32)
+    for start in range(first, stop, stride):
+        at = start + tl.arange(0, BLOCK)
+        rows = tl.load(table + at, at < stop, 0).to(tl.int64)
+        source = pool + rows[:, None] * 2 * KV_HEADS * DIM + tl.arange(0, DIM)[None, :]
+        keys = tl.load(source, (at < stop)[:, None], 0.0)
+        values = tl.load(source + KV_HEADS * DIM, (at < stop)[:, None], 0.0)
+        scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * DIM**-0.5
+        scores = tl.where(at[None, :] < limits, scores, -1e30)
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        weights, fade = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+        mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision="ieee")
+        peak, total = higher, total * fade + tl.sum(weights, 1)
+    total = tl.maximum(total, 1e-30)  # an empty range
+    return mixed * (1 / total)[:, None], peak + tl.log(total)
+
+
+@triton.jit(do_not_specialize=["parts_per_head"], do_not_specialize_on_alignment=["slots"])
+def attend_tiles(
+    q: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    slots: tl.tensor,
+    reaches: tl.tensor,
+    members: tl.tensor,
+    count: tl.tensor,
+    parts: tl.tensor,
+    log_sums: tl.tensor,
+    parts_per_head: tl.tensor,
+    table_stride: tl.tensor,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    TILE: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Writes each head's parts after the first. Programs take tiles in turn, as only the device knows how many."""
+    kv_head, share, shares = tl.program_id(0), tl.program_id(2), tl.num_programs(2)
+    rows, dims = tl.arange(0, ROWS), tl.arange(0, DIM)[None, :]
+    places = rows // (HEADS // KV_HEADS)
+    pool += kv_head * DIM
+    take_turn(OVERLAP)  # never EARLY: `attend_alone` starts at this signal, and reads what `store` wrote
+    for tile in range(tl.program_id(1), tl.load(count), tl.num_programs(1)):
+        tokens = tl.load(members + tile * TILE + places, places < TILE, -1)
+        heads, real = tokens * HEADS + kv_head * (HEADS // KV_HEADS) + rows % (HEADS // KV_HEADS), tokens >= 0
+        pages = table + tl.load(slots + tl.load(members + tile * TILE)) * table_stride
+        limits = tl.load(reaches + tokens, real, 0)
+        queries = tl.load(q + heads[:, None] * DIM + dims, real[:, None], 0.0)
+        mixed, log_sum = _attend_range(
+            queries, limits[:, None], pool, pages, share * BLOCK, tl.max(limits), shares * BLOCK, KV_HEADS, BLOCK
+        )
+        part = heads * parts_per_head + 1 + share
+        tl.store(parts + part[:, None] * DIM + dims, mixed, real[:, None])
+        tl.store(log_sums + part, log_sum, real)
+
+
+@triton.jit(do_not_specialize=["parts_per_head"], do_not_specialize_on_alignment=["slots", "positions"])
+def attend_alone(
+    q: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    reaches: tl.tensor,
+    parts: tl.tensor,
+    log_sums: tl.tensor,
+    parts_per_head: tl.tensor,
+    table_stride: tl.tensor,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """One program for each KV head, token and share of the positions that no tile reads for it."""
+    kv_head, token, share, shares = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(2)
+    group, dims = tl.arange(0, 16), tl.arange(0, DIM)[None, :]
+    heads, real = token * HEADS + kv_head * (HEADS // KV_HEADS) + group, group < HEADS // KV_HEADS
+    pool += kv_head * DIM
+    first = share * BLOCK
+    if reaches is None:
+        take_turn(OVERLAP, EARLY=True)
+    else:
+        run_alongside(OVERLAP)
+        first += tl.load(reaches + token, cache_modifier=".cg")
+    stop = tl.load(positions + token) + 1
+    table += tl.load(slots + token) * table_stride
+    queries = tl.load(q + heads[:, None] * DIM + dims, real[:, None], 0.0, cache_modifier=".cg")
+    mixed, log_sum = _attend_range(queries, stop, pool, table, first, stop, shares * BLOCK, KV_HEADS, BLOCK)
+    part = heads * parts_per_head + share
+    tl.store(parts + part[:, None] * DIM + dims, mixed, real[:, None])
+    tl.store(log_sums + part, log_sum, real)
+    if reaches is not None:
+        outlast(OVERLAP, token == tl.num_programs(1) - 1)
+
+
+@triton.jit
+def merge(
+    parts: tl.tensor,
+    log_sums: tl.tensor,
+    reaches: tl.tensor,
+    out: tl.tensor,
+    scales: tl.tensor,
+    HEADS: tl.constexpr,
+    PARTS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Joins the parts of a BLOCK of one token's heads. With `scales` the block is all of them, and comes out as FP8."""
+    token, own = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    heads, shares, dims = token * HEADS + own, tl.arange(0, PARTS)[None, :], tl.arange(0, DIM)
+    part = (token * HEADS + tl.minimum(own, HEADS - 1)) * PARTS + shares
+    take_turn(OVERLAP, EARLY=True)
+    sums, values = tl.load(log_sums + part), tl.load(parts + part[:, :, None] * DIM + dims).to(tl.float32)
+    if reaches is not None:  # a token in no tile has only its first part, and the others may hold anything
+        written = shares < tl.where(tl.load(reaches + token) > 0, PARTS, 1)
+        sums, values = tl.where(written, sums, -1e30), tl.where(written[:, :, None], values, 0.0)
+    weights = tl.exp(sums - tl.max(sums, 1, keep_dims=True))
+    mixed = tl.sum(values * (weights / tl.sum(weights, 1, keep_dims=True))[:, :, None], 1)
+    if scales is not None:
+        mixed = fit_fp8(mixed, scales + token)
+    tl.store(out + heads * DIM + dims, mixed, own < HEADS)

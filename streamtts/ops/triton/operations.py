@@ -1,0 +1,139 @@
+"""The plain operations again, on Triton kernels. Products of many tokens stay with cuBLAS.
+
+Tile sizes were chosen on an H100, by timing whole steps.
+"""
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from streamtts.ops.reference import FEW_TOKENS, GREEDY_BELOW, SHORT_POSITIONS, Matrix, Norm
+from streamtts.ops.triton.conv import FusedConvOps
+from streamtts.ops.triton.fp8 import FusedFp8Ops
+from streamtts.ops.triton.kernels import projection, sampling, short
+from streamtts.ops.triton.launch import launch, opaque
+from streamtts.ops.triton.paged import FusedPagedOps
+
+
+@opaque("out")
+def _normalize(x: Tensor, gain: Tensor, out: Tensor, eps: float) -> None:
+    width = x.shape[-1]
+    block = next_power_of_2(width)
+    launch(
+        projection.normalize, (x.numel() // width,), x, gain, out, eps, width, block, num_warps=8 if block > 1024 else 4
+    )
+
+
+@opaque("out")
+def _gate(x: Tensor, out: Tensor) -> None:
+    launch(projection.gate, (len(x), cdiv(out.shape[1], 1024)), x, out, out.shape[1], 1024)
+
+
+@opaque("out")
+def _project_token(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    scale: Tensor | None,
+    gain: Tensor | None,
+    out: Tensor,
+    eps: float,
+    add: bool,
+) -> None:
+    (stored, width), outputs = weight.shape, out.shape[1]
+    rows = 4 * weight.itemsize
+    arguments = (x, weight, bias, scale, gain, out, eps, outputs, width, stored > outputs, add)
+    launch(projection.project_token, (cdiv(stored, rows),), *arguments, rows, 1024, num_warps=4)
+
+
+@opaque("out")
+def _project_few(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None, out: Tensor, add: bool) -> None:
+    (stored, width), (tokens, outputs) = weight.shape, out.shape
+    arguments = (x, weight, bias, scale, out, tokens, outputs, width, stored > outputs, add, FEW_TOKENS)
+    launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=4)
+
+
+@opaque("past", "out")
+def _attend_short(
+    qkv: Tensor,
+    scales: Tensor | None,
+    gain: Tensor | None,
+    rope: Tensor,
+    past: Tensor | None,
+    out: Tensor,
+    eps: float,
+    kv_heads: int,
+    start: int,
+) -> None:
+    rows, length, all_heads, dim = qkv.shape
+    heads = all_heads - 2 * kv_heads
+    queries = length * heads // kv_heads
+    tile = 16 if queries <= 16 else 64
+    arguments = (qkv, scales, gain, rope, past, out, eps, start, length, 0 if past is None else past.stride(0))
+    sizes = (heads, kv_heads, dim, SHORT_POSITIONS, tile)
+    launch(short.attend_short, (rows, kv_heads, cdiv(queries, tile)), *arguments, *sizes)
+
+
+@opaque("out")
+def _sample(
+    logits: Tensor, uniform: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor, filter_first: bool
+) -> None:
+    size, bits = logits.shape[2], 16 if logits.dtype == torch.bfloat16 else 32
+    arguments = (logits, uniform, temperature, top_k, top_p, out, *uniform.stride(), GREEDY_BELOW, filter_first)
+    launch(sampling.sample, tuple(out.shape), *arguments, size, bits, next_power_of_2(size))
+
+
+class FusedOps(FusedPagedOps, FusedFp8Ops, FusedConvOps):
+    ragged = True
+
+    def normalize(self, x: Tensor, norm: Norm) -> Tensor:
+        if norm.gain.dim() > 1:
+            return super().normalize(x, norm)
+        out = x.new_empty(x.shape)
+        _normalize(x.contiguous(), norm.gain, out, norm.eps)
+        return out
+
+    def gate(self, x: Tensor) -> Tensor:
+        out = x.new_empty(len(x), x.shape[1] // 2)
+        _gate(x, out)
+        return out
+
+    def project(
+        self, x: Tensor, matrix: Matrix, norm: Norm | None = None, gated: bool = False, onto: Tensor | None = None
+    ) -> Tensor:
+        if len(x) <= FEW_TOKENS:
+            out = x.new_empty(len(x), len(matrix.weight) // (2 if gated else 1)) if onto is None else onto
+            weight, bias, scale, add = matrix.weight, matrix.bias, matrix.scale, onto is not None
+            if len(x) == 1:
+                gain, eps = norm or (None, 0.0)
+                _project_token(x.contiguous(), weight, bias, scale, gain, out, eps, add)
+            else:
+                _project_few(self.normalize(x, norm) if norm else x.contiguous(), weight, bias, scale, out, add)
+            return out
+        if onto is not None and norm is None and not gated and matrix.scale is None and matrix.bias is None:
+            return onto.addmm_(x, matrix.weight.T)
+        return super().project(x, matrix, norm, gated, onto)
+
+    def attend_short(
+        self,
+        qkv: Tensor,
+        norm: Norm | None,
+        kv_heads: int,
+        rope: Tensor,
+        past: Tensor | None,
+        start: int,
+        scales: Tensor | None = None,
+    ) -> Tensor:
+        rows, length, all_heads, dim = qkv.shape
+        out = qkv.new_empty(rows * length, (all_heads - 2 * kv_heads) * dim)
+        gain, eps = norm or (None, 0.0)
+        _attend_short(qkv.contiguous(), scales, gain, rope, past, out, eps, kv_heads, start)
+        return out
+
+    def sample(
+        self, logits: Tensor, uniform: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, filter_first: bool
+    ) -> Tensor:
+        out = logits.new_empty(logits.shape[:2], dtype=torch.int64)
+        settings = (temperature.contiguous(), top_k.contiguous(), top_p.contiguous())
+        _sample(logits.contiguous(), uniform, *settings, out, filter_first)
+        return out

@@ -1,0 +1,84 @@
+"""Paged attention on Triton kernels. Tile sizes were chosen on Hopper.
+
+In a large batch, tokens that read the same rows of the pool are gathered into tiles, and a tile reads those rows once.
+A prefill chunk's tokens have their whole context in common. Decoding tokens in one voice have the voice in common, and
+each reads the rest of its context alone. The tiles are found on the device, so one graph serves any mix of voices.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from streamtts.ops.reference import Norm, Ops, Paging, Scaled
+from streamtts.ops.triton.fp8 import empty_fp8
+from streamtts.ops.triton.kernels import attention
+from streamtts.ops.triton.launch import launch
+
+# The queries of a tile: its tokens, times the heads that share a KV head.
+TILE_QUERIES = 64
+# The programs that take tiles: as many as an H100 holds at once.
+TILE_PROGRAMS = 264
+# In tokens times KV heads. FEW gain nothing from tiles, and up to MANY fill the GPU only if their contexts are cut up.
+FEW, MANY = 128, 768
+
+
+class Tiles(NamedTuple):
+    reaches: Tensor  # [tokens]: how many of the token's first positions its tile reads; 0 if it is in none
+    members: Tensor  # [tiles, size]: tokens, then -1
+    used: Tensor  # [1]: how many tiles there are
+
+
+def plan_tiles(paging: Paging, size: int) -> Tiles:
+    table, tokens = paging.table, len(paging.slots)
+    tiles = Tiles(table.new_empty(tokens), table.new_full((tokens, size), -1), table.new_zeros(1))
+    arguments = (table, paging.slots, paging.positions, paging.shared, tiles.reaches, tiles.members, tiles.used)
+    launch(attention.plan_tiles, (tokens,), *arguments, tokens, table.stride(0), size, WINDOW=1024, num_warps=8)
+    return tiles
+
+
+def _attend(q: Tensor, pool: Tensor, paging: Paging, out: Tensor, scales: Tensor | None) -> None:
+    """Each head attends to its context in `count` parts, which are then merged."""
+    (tokens, heads, dim), kv_heads, block = q.shape, pool.shape[2], 128 // q.itemsize
+    few = tokens * kv_heads <= FEW
+    count = 8 if few else 4 if tokens * kv_heads <= MANY else 2
+    parts, log_sums = q.new_empty(tokens, heads, count, dim), q.new_empty(tokens, heads, count, dtype=torch.float32)
+    inputs = (q, pool, paging.table, paging.slots)
+    outputs = (parts, log_sums, count, paging.table.stride(0), heads, kv_heads, dim)
+    reaches = None
+    if not few:
+        size = TILE_QUERIES * kv_heads // heads
+        paging.tiles = reaches, members, used = paging.tiles or plan_tiles(paging, size)
+        grid = (kv_heads, min(tokens, cdiv(TILE_PROGRAMS, kv_heads * (count - 1))), count - 1)
+        tiling = (members.shape[1], next_power_of_2(members.shape[1] * heads // kv_heads), block)
+        launch(attention.attend_tiles, grid, *inputs, reaches, members, used, *outputs, *tiling, num_stages=3)
+    grid, warps = ((kv_heads, tokens, count), 4) if few else ((kv_heads, tokens, 1), 2)
+    arguments = (*inputs, paging.positions, reaches, *outputs, block)
+    launch(attention.attend_alone, grid, *arguments, num_warps=warps, num_stages=2)
+    # Quantising needs all of a token's heads in one program.
+    merged, warps = (next_power_of_2(heads), 8) if scales is not None else (1, 1) if few else (8, 4)
+    tensors = (parts, log_sums, reaches, out, scales)
+    launch(attention.merge, (tokens, cdiv(heads, merged)), *tensors, heads, count, dim, merged, num_warps=warps)
+
+
+class FusedPagedOps(Ops):
+    def store(
+        self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging, scales: Tensor | None = None
+    ) -> Tensor:
+        (tokens, all_heads, dim), kv_heads, table = qkv.shape, pool.shape[2], paging.table
+        q = qkv.new_empty(tokens, all_heads - 2 * kv_heads, dim)
+        gain, eps = norm or (None, 0.0)
+        arguments = (qkv, scales, gain, rope, pool, table, paging.slots, paging.positions, q, eps, table.stride(0))
+        launch(attention.store, (tokens, cdiv(all_heads, 8)), *arguments, q.shape[1], kv_heads, dim, BLOCK=8)
+        return q
+
+    def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+        out = torch.empty_like(q).flatten(1)
+        _attend(q, pool, paging, out, None)
+        return out
+
+    def attend_fp8(self, q: Tensor, pool: Tensor, paging: Paging) -> Scaled:
+        out = empty_fp8(q, q.shape[1] * q.shape[2])
+        _attend(q, pool, paging, out.values, out.scales)
+        return out

@@ -1,0 +1,1 @@
+"""The listening socket, and the HTTP and websocket server on it."""

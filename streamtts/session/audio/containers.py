@@ -1,0 +1,169 @@
+"""Mono audio as a file: one that plays while it is still arriving, or a whole one that states its length.
+
+The compressed formats take `pcm_s16le` only.
+"""
+
+import io
+import struct
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any, BinaryIO, Literal, NamedTuple, Self
+
+import numpy as np
+
+from streamtts.session.audio.encodings import SAMPLE_BYTES
+
+Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
+# An M4A file ends with its index, so it cannot play while it arrives.
+FileFormat = Format | Literal["m4a"]
+MEDIA_TYPES: dict[Format, str] = {
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "aac": "audio/aac",
+    "flac": "audio/flac",
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+}
+MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+UNKNOWN_SIZE = 0xFFFFFFFF
+_WAV_TAGS = {"pcm_s16le": 1, "pcm_f32le": 3, "alaw": 6, "mulaw": 7}
+
+
+class _Recipe(NamedTuple):
+    muxer: str
+    codec: str
+    codec_options: dict[str, str]
+    # The muxer's options when the file is sent as it is made.
+    streaming: dict[str, str]
+
+
+_RECIPES = {
+    # Level 7 skips LAME's noise shaping, which is most of its time. Its bit reservoir would hold back 50 ms more.
+    # A Xing header states the length. Without one, players work it out from the size and the constant bit rate.
+    "mp3": _Recipe(
+        "mp3", "libmp3lame", {"compression_level": "7", "reservoir": "0"}, {"write_xing": "0", "id3v2_version": "0"}
+    ),
+    # By default a page holds back a second of audio.
+    "opus": _Recipe("ogg", "libopus", {"compression_level": "5"}, {"page_duration": "20000"}),
+    "aac": _Recipe("adts", "aac", {"aac_coder": "fast"}, {}),
+    "m4a": _Recipe("ipod", "aac", {"aac_coder": "fast"}, {}),
+    "flac": _Recipe("flac", "flac", {"frame_size": "1024"}, {"metadata_header_padding": "0"}),
+}
+
+
+class AudioFile:
+    """Writes to `file`, which it leaves open. If that can seek, closing goes back and states the length."""
+
+    def __init__(
+        self, file: BinaryIO, format: FileFormat, sample_rate: int, encoding: str = "pcm_s16le", bit_rate: int = 64_000
+    ) -> None:
+        self._file, self._format, self._sample_rate, self._encoding = file, format, sample_rate, encoding
+        self._bytes = 0
+        self._encoder = _Encoder(file, _RECIPES[format], sample_rate, bit_rate) if format in _RECIPES else None
+        if format == "wav":
+            file.write(self._wav_header(UNKNOWN_SIZE))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def write(self, audio: bytes) -> None:
+        (self._encoder or self._file).write(audio)
+        self._bytes += len(audio)
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
+        elif self._format == "wav" and self._file.seekable():
+            self._file.write(bytes(self._bytes % 2))  # RIFF pads a chunk to an even size
+            self._file.seek(0)
+            self._file.write(self._wav_header(self._bytes))
+
+    def _wav_header(self, size: int) -> bytes:
+        rate, width = self._sample_rate, SAMPLE_BYTES[self._encoding]
+        layout = struct.pack("<IHHIIHH", 16, _WAV_TAGS[self._encoding], 1, rate, rate * width, width, 8 * width)
+        riff_size, data_size = (struct.pack("<I", min(count, UNKNOWN_SIZE)) for count in (36 + size + size % 2, size))
+        return b"RIFF" + riff_size + b"WAVEfmt " + layout + b"data" + data_size
+
+
+def whole_file(audio: bytes, format: FileFormat, sample_rate: int, encoding: str, bit_rate: int) -> bytes:
+    """Blocking: call it from a thread."""
+    file = io.BytesIO()
+    with AudioFile(file, format, sample_rate, encoding, bit_rate) as writer:
+        for start in range(0, len(audio), 1 << 20):  # FFmpeg copies what it is given several times
+            writer.write(audio[start : start + (1 << 20)])
+    return file.getvalue()
+
+
+class Container:
+    """A file in pieces. A second of audio takes a few milliseconds, so it can run on the event loop."""
+
+    def __init__(self, format: Format, sample_rate: int, encoding: str, bit_rate: int) -> None:
+        self._pipe = _Pipe()
+        self._writer = AudioFile(self._pipe, format, sample_rate, encoding, bit_rate)
+
+    def push(self, audio: bytes) -> bytes:
+        """Returns the next piece, which may be empty. The first has the header."""
+        self._writer.write(audio)
+        return self._pipe.take()
+
+    def finish(self) -> bytes:
+        self._writer.close()
+        return self._pipe.take()
+
+
+async def contain(
+    chunks: AsyncIterator[bytes], format: Format, sample_rate: int, encoding: str, bit_rate: int
+) -> AsyncGenerator[bytes, None]:
+    """Yields nothing before the first chunk has come."""
+    container = Container(format, sample_rate, encoding, bit_rate)
+    async for chunk in chunks:
+        if piece := container.push(chunk):
+            yield piece
+    if piece := container.finish():
+        yield piece
+
+
+class _Pipe(io.BytesIO):
+    """Cannot seek, so a muxer does not plan to go back to bytes that have been sent."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def take(self) -> bytes:
+        piece = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return piece
+
+
+class _Encoder:
+    def __init__(self, file: BinaryIO, recipe: _Recipe, sample_rate: int, bit_rate: int) -> None:
+        import av
+
+        options = {} if file.seekable() else {"flush_packets": "1", **recipe.streaming}
+        self._container = av.open(file, "w", recipe.muxer, options)
+        # PyAV resamples for a codec that lacks the audio's own rate.
+        rates = av.Codec(recipe.codec, "w").audio_rates or [sample_rate]
+        rate = min((rate for rate in rates if rate >= sample_rate), default=max(rates))
+        self._stream: Any = self._container.add_stream(
+            recipe.codec, rate, recipe.codec_options, layout="mono", bit_rate=bit_rate
+        )
+        self._sample_rate = sample_rate
+        self._samples = 0
+        self._container.start_encoding()
+
+    def write(self, pcm: bytes) -> None:
+        import av
+
+        if not pcm:
+            return
+        frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
+        frame.sample_rate, frame.pts = self._sample_rate, self._samples
+        self._samples += frame.samples
+        self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        self._container.mux(self._stream.encode(None))
+        self._container.close()

@@ -1,0 +1,139 @@
+"""Named voices on disk, one zip file each. Blocking: call it from a thread.
+
+A voice is the audio as uploaded and its transcript, never one model's encoding of them. Nothing is remembered between
+calls and every change is one rename or unlink, so processes that share a directory see each other's changes at once.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from streamtts.link.errors import SpeechError
+
+FORMAT = 1
+SUFFIX = ".voice"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Manifest(_Versioned, frozen=True):
+    text: str
+    sha256: str
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise SpeechError(
+            "invalid_request", "`name` must be 1 to 64 of A-Z, a-z, 0-9, '.', '_' and '-', led by a letter or digit"
+        )
+
+
+class VoiceStore:
+    def __init__(self, directory: Path, max_voices: int) -> None:
+        self._directory = directory
+        self._max_voices = max_voices
+
+    def names(self) -> list[str]:
+        try:
+            files = os.listdir(self._directory)
+        except OSError:
+            # Built-in voices must work with no directory; a write reports what is wrong with it.
+            return []
+        stems = (file.removesuffix(SUFFIX) for file in files if file.endswith(SUFFIX))
+        return sorted(filter(_NAME.fullmatch, stems))
+
+    def __contains__(self, name: str) -> bool:
+        return bool(_NAME.fullmatch(name)) and os.path.isfile(self._path(name))
+
+    def manifest(self, name: str) -> Manifest:
+        with self._open(name) as (manifest, _):
+            return manifest
+
+    def read(self, name: str) -> tuple[bytes, str]:
+        """Returns the audio and the transcript."""
+        with self._open(name) as (manifest, archive):
+            return archive.read("audio"), manifest.text
+
+    def write(self, name: str, audio: bytes, text: str) -> None:
+        """Adds or replaces a voice, which is on disk when this returns."""
+        path = self._path(name)
+        manifest = Manifest(FORMAT, text, hashlib.sha256(audio).hexdigest())
+        with self._changing():
+            if name not in self and len(self.names()) >= self._max_voices:
+                raise SpeechError("too_many_voices", f"the store is at its limit of {self._max_voices} (limits.voices)")
+            # One name for every writer, so the next write clears what a killed one left.
+            draft = self._directory / ".draft"
+            try:
+                with draft.open("wb") as file:
+                    with zipfile.ZipFile(file, "w") as archive:
+                        archive.writestr("voice.json", msgspec.json.encode(manifest))
+                        archive.writestr("audio", audio)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def delete(self, name: str) -> None:
+        if name not in self:
+            raise _not_stored()
+        with self._changing():
+            self._path(name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        check_name(name)
+        return self._directory / (name + SUFFIX)
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[tuple[Manifest, zipfile.ZipFile]]:
+        try:
+            with zipfile.ZipFile(self._path(name)) as archive:
+                header = archive.read("voice.json")
+                version = msgspec.json.decode(header, type=_Versioned).format
+                if version > FORMAT:
+                    raise SpeechError(
+                        "unsupported",
+                        f"voice '{name}' is stored in format {version}, and this version of streamtts reads up to "
+                        f"format {FORMAT}: upgrade it, or upload the voice again",
+                    )
+                yield msgspec.json.decode(header, type=Manifest), archive
+        except FileNotFoundError:
+            raise _not_stored() from None
+        except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError):
+            raise SpeechError("bad_reference", f"the file of voice '{name}' is unreadable: upload it again") from None
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Holds off other writers, in any process, and makes the directory's change durable."""
+        try:
+            created = [path for path in (self._directory, *self._directory.parents) if not path.exists()]
+            self._directory.mkdir(parents=True, exist_ok=True)
+            with (self._directory / ".lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+                for directory in (self._directory, *(path.parent for path in created)):
+                    _sync(directory)
+        except OSError as error:
+            raise SpeechError("internal", f"the voice directory cannot be written: {error.strerror}") from error
+
+
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _not_stored() -> SpeechError:
+    return SpeechError("unknown_voice", "no stored voice has that name")

@@ -1,0 +1,80 @@
+"""The path that an accelerator takes, on a CPU: buckets, padding, replayed graphs and copies that land late."""
+
+import numpy as np
+import pytest
+from torch.overrides import TorchFunctionMode
+
+from streamtts.device.engine import probe, runner
+from streamtts.ops.locate import locate
+from tests.device.engine import accelerator
+from tests.device.engine.harness import Driver, family_of
+
+TEXTS = ("the kettle is on.", "no.", "who is there?")
+FIELDS = {"fixed_length": True, "temperature": 0.7, "top_k": 30, "logprobs": True, "word_times": True}
+HEAD = probe.Head(5, 3)
+
+
+def converse(driver):
+    """Requests join and leave, so that the batch passes through every size. The first one has slot 0."""
+    ids = []
+    for index, text in enumerate(TEXTS):
+        ids.append(driver.submit(text, max_frames=6 - 2 * index, random_key=index, **FIELDS))
+        driver.step(2)
+    driver.run()
+    return [(driver.frames(x).tolist(), [drawn.codes for drawn in driver.drawn[x]], driver.attended[x]) for x in ids]
+
+
+@pytest.fixture(scope="module")
+def eager():
+    return converse(Driver(family_of(kernels=False), head=HEAD, lookahead=False))
+
+
+@pytest.fixture
+def build(eager, monkeypatch):
+    def build(graphs_prefill=False):
+        family = family_of(kernels=False)
+        accelerator.install(monkeypatch)
+        monkeypatch.setattr(family, "context", 64)
+        monkeypatch.setattr(family.stacks[0].ops, "ragged", graphs_prefill)
+        monkeypatch.setattr(probe, "pick_locate", lambda *args: locate)  # not the kernel that goes with `ragged`
+        return Driver(family, head=HEAD, prefill_chunk=12)
+
+    return build
+
+
+@pytest.mark.parametrize("graphs_prefill", [False, True])
+def test_graphs_give_what_eager_steps_give(build, eager, graphs_prefill):
+    driver = build(graphs_prefill)
+    assert converse(driver) == eager
+    graphs = driver.engine.runner.graphs
+    assert graphs.replays > 20
+    assert (graphs.eager_runs == 0) == graphs_prefill
+    driver.assert_all_free()
+
+
+def test_admitting_a_request_makes_no_torch_call():
+    """Each would wait for the GIL, between two steps of the device."""
+
+    class Refuse(TorchFunctionMode):
+        def __torch_function__(self, function, *args, **kwargs):
+            raise AssertionError(function)
+
+    family = family_of(kernels=False)
+    driver = Driver(family, head=HEAD)
+    driver.submit(TEXTS[0], family.voices["fast"], **FIELDS)
+    scheduler, runner = driver.engine.scheduler, driver.engine.runner
+    with Refuse():
+        runner.admit(scheduler.admit(scheduler.next_waiting()))
+
+
+def test_reading_a_result_before_its_fence_would_show(build, eager, monkeypatch):
+    driver = build()
+    monkeypatch.setattr(runner.Fence, "wait", lambda self: None)
+    assert converse(driver) != eager
+
+
+def test_padding_rows_aimed_at_slot_0_would_show(build, eager):
+    driver = build()
+    settings = runner.RowFields.of(driver.engine.runner._settings)
+    np.putmask(settings.slot, settings.slot >= driver.engine.stats.slots, 0)
+    assert converse(driver)[0] != eager[0]

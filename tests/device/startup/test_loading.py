@@ -1,0 +1,65 @@
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from streamtts.config.pipeline import EngineConfig, PipelineConfig
+from streamtts.device.startup import loading
+from streamtts.device.startup.loading import load_pipeline
+from streamtts.device.startup.running import warm_up
+from streamtts.link.errors import StartupError
+from streamtts.link.speech import SegmentRequest
+from streamtts.models import registry
+from tests.gpu.models import MODELS
+from tests.models.fish.tiny import write_checkpoint
+
+
+def test_the_kv_pool_takes_what_a_card_has_left_and_a_small_card_still_gets_one_context(monkeypatch):
+    checkpoint = replace(registry.find(MODELS["higgs"], True), device=torch.device("meta"), dtype=torch.bfloat16)
+    family, config = registry.build(checkpoint), PipelineConfig()
+
+    def positions(free_gb):
+        card = SimpleNamespace(set_device=id, empty_cache=int, mem_get_info=lambda _: (free_gb * 1e9, 80e9))
+        monkeypatch.setattr(loading, "runtime", lambda _: card)
+        card.memory_reserved = lambda _: 0
+        budget_bytes = loading._limit_memory(config, "cuda")
+        card.memory_reserved = lambda _: 9 * 10**9
+        return loading._kv_positions(config, family, "cuda", 256, budget_bytes)
+
+    assert positions(80) == (72 - 1.5 - 9 - 4) * 1e9 // 147_456
+    assert positions(16) == (14.4 - 1.5 - 9 - 1) / 2 * 1e9 // 147_456
+    assert positions(14) == family.context
+    with pytest.raises(StartupError, match=r"needs 1\.3 GB more.*engine\.max_batch"):
+        positions(12)
+
+
+@pytest.mark.parametrize(("memory_gb", "slots", "chunk"), [(24, 256, 512), (40, 512, 1024), (None, 512, 1024)])
+def test_the_default_batch_and_prefill_follow_the_memory_to_use(memory_gb, slots, chunk, monkeypatch):
+    card = SimpleNamespace(set_device=id, memory_reserved=lambda _: 0, mem_get_info=lambda _: (80e9, 80e9))
+    card.set_per_process_memory_fraction = lambda *args: None
+    monkeypatch.setattr(loading, "runtime", lambda _: card)
+    config, device = PipelineConfig(memory_gb=memory_gb), torch.device("cuda")
+    assert loading._default_slots(device, loading._limit_memory(config, device)) == slots
+    assert config.engine.prefill_positions(slots) == chunk
+
+
+def test_no_more_turns_are_admitted_than_the_kv_pool_can_serve():
+    assert load_pipeline(PipelineConfig(device="cpu", engine=EngineConfig(kv_positions=1000))).capacity == 2
+
+
+async def test_a_slow_failed_compile_is_no_hang_and_the_model_speaks_eagerly(tmp_path, monkeypatch, caplog):
+    def slow_and_broken(function, fullgraph):
+        time.sleep(3)
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", slow_and_broken)
+    model = str(write_checkpoint(tmp_path))
+    pipeline = load_pipeline(PipelineConfig(model=model, device="cpu", compile_level="partial", hang_timeout_s=2))
+    await warm_up(pipeline)
+    try:
+        assert len((await pipeline.speak(SegmentRequest(text="Hello."), 3).finish()).frames) == 3
+    finally:
+        await pipeline.stop()
+    assert caplog.text.count("Could not compile draw_codebooks") == 1
