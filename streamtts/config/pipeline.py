@@ -66,9 +66,17 @@ class PipelineConfig(Section, frozen=True, kw_only=True):
     compile_level: Literal["none", "partial"] = "none"
     # With "attention", word times are still estimates if the model has no head that follows the text.
     word_times: Literal["attention", "estimated"] = "attention"
+    # When to speak a sentence that is still arriving, on a model that can: "auto" does if the listener is waiting.
+    live_text: Literal["auto", "always", "never"] = "auto"
+    trim_silence: bool = True
     warmups: tuple[str, ...] = WARMUPS
     # An actor that is busy with one batch for this long counts as hung.
     hang_timeout_s: Positive = 60.0
     engine: EngineConfig = EngineConfig()
     vocoder: VocoderConfig = VocoderConfig()
     solver: SolverConfig = SolverConfig()
+
+    @property
+    def trims_silence(self) -> bool:
+        """Random weights make noise at any level, and a benchmark needs all of it."""
+        return self.trim_silence and not self.random_weights

@@ -103,6 +103,8 @@ class FrontCalls:
                 self._speak(call_id, request)
             case messages.Call(call_id, body):
                 self._calls[call_id] = asyncio.create_task(self._answer(call_id, body))
+            case messages.More(call_id, feed) if isinstance(segment := self._calls.get(call_id), Job):
+                segment.feed(feed)
             case messages.Abort(call_id) if call_id in self._calls:
                 self._calls.pop(call_id).cancel()
             case messages.Report():

@@ -9,7 +9,7 @@ from typing import Any, Self
 from streamtts.link import messages
 from streamtts.link.errors import SpeechError
 from streamtts.link.messages import ONGOING, Abort, Call, Closing, Description, Event, Failed, Reply, ToDevice
-from streamtts.link.speech import Audio, Encoded, Ending, Sampled, SegmentRequest, VoicePrompt
+from streamtts.link.speech import Audio, Encoded, Ending, Feed, Sampled, SegmentRequest, VoicePrompt
 
 
 class Job:
@@ -18,8 +18,8 @@ class Job:
     # Of a segment, once iterating for its audio has stopped.
     ending: Ending
 
-    def __init__(self, cancel: Callable[[], None]) -> None:
-        self.cancel = cancel
+    def __init__(self, cancel: Callable[[], None], feed: Callable[[Feed], None] = lambda feed: None) -> None:
+        self.cancel, self.feed = cancel, feed
         self._events: asyncio.Queue[Event] = asyncio.Queue()
         # May be replaced, to have the events pushed rather than read.
         self.deliver: Callable[[Event], None] = self._events.put_nowait
@@ -97,9 +97,12 @@ class Link:
 
     def _call(self, body: Any) -> Job:
         job_id = next(self._ids)
-        job = self._jobs[job_id] = Job(partial(self._abort, job_id))
+        job = self._jobs[job_id] = Job(partial(self._abort, job_id), partial(self._feed, job_id))
         self.send(Call(job_id, body))
         return job
+
+    def _feed(self, job_id: int, feed: Feed) -> None:
+        self.send(messages.More(job_id, feed))
 
     def _abort(self, job_id: int) -> None:
         if self._jobs.pop(job_id, None):

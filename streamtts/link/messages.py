@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from streamtts.link.speech import Audio, Encoded, Ending, ModelInfo, Sampled, SegmentRequest, VoicePrompt
+from streamtts.link.speech import Audio, Encoded, Ending, Feed, ModelInfo, Sampled, SegmentRequest, VoicePrompt
 
 
 class _Message(Struct, tag=True):
@@ -50,6 +50,13 @@ class Scrape(_Message):
 class Call(_Message):
     id: int
     body: OpenSocket | OpenTurn | TakeSeat | Speak | Encode | CheckVoice | Scrape
+
+
+class More(_Message):
+    """More text for a `Speak` that is growing."""
+
+    id: int
+    feed: Feed
 
 
 class Abort(_Message):
@@ -120,5 +127,5 @@ class Closing(_Message):
     failure: str | None = None
 
 
-ToDevice = Call | Abort | Report | Serving | Drained
+ToDevice = Call | More | Abort | Report | Serving | Drained
 ToFront = Description | Reply | Closing

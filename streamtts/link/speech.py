@@ -6,6 +6,10 @@ import numpy as np
 from msgspec import Struct
 
 Reason = Literal["stop", "length"]
+WordTimes = Literal["attention", "estimated"]
+
+# Audio that stays below this, -50 dBFS, is not heard as speech.
+SILENCE_PEAK = 0.003
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):
@@ -17,7 +21,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     # The model reads English letters and punctuation only: the rest must be spelled out.
     letters_only: bool = False
     # Where word times come from. They are estimates unless an attention head follows the text.
-    word_times: Literal["attention", "estimated"] = "estimated"
+    word_times: WordTimes = "estimated"
+    # None unless the model takes live text: a token with each frame. Then, where such a segment's word times come from.
+    live_text: WordTimes | None = None
     # Regular expressions: inline tags to keep whole, and those of them to repeat at the start of each later segment.
     tags: str | None = None
     leading_tags: str | None = None
@@ -71,6 +77,19 @@ class SegmentRequest(Struct, frozen=True, kw_only=True):
     # When the listener runs out of earlier audio, on time.monotonic(); None before a turn's first audio.
     dry_at_s: float | None = None
     speed: float = 1.0
+    # "whole" is for any model. The other two use the model's layout for live text, and a "growing" segment gets the
+    # rest of its text from `Feed`s.
+    layout: Literal["whole", "live", "growing"] = "whole"
+
+
+class Feed(Struct, frozen=True):
+    """All of a growing segment's text so far, which is at most `max_segment_chars` bytes of UTF-8.
+
+    Its last word may go on, unless a space follows it. Apart from that space, a later feed only adds to the text.
+    """
+
+    text: str
+    is_last: bool = False
 
 
 class Audio(Struct, tag=True):

@@ -15,6 +15,8 @@ class TurnOptions(Struct, frozen=True, kw_only=True):
     description: str = ""
     language: str | None = None
     pronunciations: dict[str, str] = field(default_factory=dict)
+    # The model gets English numbers, dates and units as words, as one that reads only letters always does.
+    spell_out: bool = False
     sample_rate: int | None = None
     encoding: Encoding = "pcm_s16le"
     speed: float = 1.0
