@@ -98,7 +98,7 @@ def serving(*, info=None, voices=None, **keys):
 
     with tempfile.TemporaryDirectory() as voice_dir:
         keys["engine"] = {"lookahead": True} | keys.get("engine", {})
-        config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": [], "fronts": FRONTS} | _plain(keys))
+        config = load_config(None, {"port": 0, "voice_dir": voice_dir, "warmups": [], "fronts": FRONTS} | plain(keys))
         pipeline = load_pipeline(config)
         pipeline.info = replace(pipeline.info, **info or {})
         listener = listen(config)
@@ -148,7 +148,7 @@ class ServerProcess(Address):
 def server_process(*flags, env=None, prelude="", wait=True, **keys):
     """`streamtts serve` with these flags and config keys, after the Python source `prelude`. Killed on leaving."""
     with tempfile.TemporaryDirectory() as folder:
-        keys = {"port": 0, "voice_dir": f"{folder}/voices", "warmups": [], "fronts": FRONTS} | _plain(keys)
+        keys = {"port": 0, "voice_dir": f"{folder}/voices", "warmups": [], "fronts": FRONTS} | plain(keys)
         settings = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
         program = f"{prelude}\nfrom streamtts.cli import main\nmain()"
         command = [sys.executable, "-c", program, "serve", *settings, *map(str, flags)]
@@ -168,6 +168,6 @@ def server_process(*flags, env=None, prelude="", wait=True, **keys):
             process.wait()
 
 
-def _plain(keys):
+def plain(keys):
     """Paths become text."""
     return json.loads(json.dumps(keys, default=str))

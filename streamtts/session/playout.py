@@ -1,7 +1,6 @@
 """A turn's output on its way to the listener, and how much the listener has left to hear."""
 
 from collections import deque
-from time import monotonic
 
 from streamtts_client.messages import Codes, Done, Error, Flushed, Started, Words
 
@@ -16,7 +15,6 @@ class Playout:
         self.events: deque[Event] = deque()
         self.sent_s = 0.0
         self.underruns = 0
-        # These two are on time.monotonic().
         self.first_audio_at_s: float | None = None
         self.dry_at_s = 0.0
         self._bytes_per_s = bytes_per_s
@@ -36,10 +34,9 @@ class Playout:
         if isinstance(event, bytes):
             self.unsent_bytes += len(event)
 
-    def take(self) -> Event:
+    def take(self, now_s: float) -> Event:
         event = self.events.popleft()
         if isinstance(event, bytes):
-            now_s = monotonic()
             if self.first_audio_at_s is None:
                 self.first_audio_at_s = now_s
             if now_s > self.dry_at_s and not self._excused_chunks:

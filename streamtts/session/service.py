@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from streamtts.config import Config
@@ -20,10 +22,13 @@ REST_S = 0.001
 
 
 class Service:
-    def __init__(self, config: Config, link: Link, fronts: int = 1) -> None:
+    def __init__(
+        self, config: Config, link: Link, fronts: int = 1, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         """Each of several `fronts` keeps to an equal part of the budgets of memory."""
         limits, description = config.limits, link.description
         self.config, self.link, self.info = config, link, description.info
+        self.now_s = clock
         self.voices = VoiceLibrary(
             link,
             Path(os.path.expanduser(config.voice_dir)),

@@ -4,7 +4,6 @@ import asyncio
 import math
 import secrets
 from collections.abc import AsyncIterator, Callable
-from time import monotonic
 from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
@@ -85,7 +84,7 @@ class Turn:
         self._chars = 0
         self._input_open = True
         self._retired = False
-        self._input_at_s = monotonic()
+        self._input_at_s = self._service.now_s()
         self._cut_at_s = math.inf
         self._stalled = False
         self._speakable_at_s: float | None = None
@@ -128,7 +127,7 @@ class Turn:
 
     def take(self) -> Event:
         """The next event, which from now on counts as sent. Needs `has_events`."""
-        event = self._playout.take()
+        event = self._playout.take(self._service.now_s())
         self._held_audio.resize(min(self._held_audio.size_bytes, self._playout.unsent_bytes))
         self._output_left.set()
         if isinstance(event, Done | Error):
@@ -161,7 +160,7 @@ class Turn:
         except SpeechError as error:
             return self.fail(error.code, error.message)
         self._script.push(item)
-        self._input_at_s = monotonic()
+        self._input_at_s = self._service.now_s()
         self._cut_at_s = self._input_at_s + self._text_wait_s
         self._stalled = False
         self._input_came.set()
@@ -248,15 +247,17 @@ class Turn:
         self._speaker.flush()
 
     async def _say(self, piece: Piece) -> None:
-        self._speakable_at_s = self._speakable_at_s or monotonic()
-        while self._paced and (excess_s := self._playout.lead_s(monotonic()) - self._limits.paced_lead_s) > 0.01:
+        self._speakable_at_s = self._speakable_at_s or self._service.now_s()
+        while (
+            self._paced and (excess_s := self._playout.lead_s(self._service.now_s()) - self._limits.paced_lead_s) > 0.01
+        ):
             await asyncio.sleep(excess_s)
             await self._wait_for_reader(lambda: not self.has_events)
         if not self._seat:
             self._seat = await self._service.link.take_seat(self._key_name, resuming=self._speaker.segments > 0)
         if piece.description and not (self._has_own_voice or self._speaker.segments):
             self._speaker.reference = None  # the voice is designed from the description
-        heard_at_s = (now_s := monotonic()) + self._playout.lead_s(now_s) + piece.pause_s
+        heard_at_s = (now_s := self._service.now_s()) + self._playout.lead_s(now_s) + piece.pause_s
         await self._speaker.say(piece, heard_at_s if self._speaker.segments else None)
 
     def _give_up_seat(self) -> None:
@@ -272,7 +273,7 @@ class Turn:
         if item is not None:
             return item
         while item is None:
-            now_s = monotonic()
+            now_s = self._service.now_s()
             dry_at_s = now_s + self._playout.lead_s(now_s)
             cut_at_s = max(self._cut_at_s, dry_at_s - self._cut_lead_s) if self._segmenter.pending else math.inf
             # A whole sentence waits for a neighbour only while text is coming, and never so long as to leave a gap.
@@ -300,17 +301,17 @@ class Turn:
 
     async def _wait_for_reader(self, satisfied: Callable[[], bool]) -> None:
         """A client may read as slowly as it plays, so the stall is timed from when its audio runs out."""
-        since_s = monotonic()
+        since_s = self._service.now_s()
         while not satisfied():
             stalled_at_s = max(since_s, self._playout.dry_at_s) + self._timeouts.stall_s
-            if monotonic() >= stalled_at_s:
+            if self._service.now_s() >= stalled_at_s:
                 self.fail("stalled", f"the client read nothing for {self._timeouts.stall_s:g} s (timeouts.stall_s)")
                 raise asyncio.CancelledError
             await self._rest(self._output_left, stalled_at_s)
 
     async def _rest(self, wake: asyncio.Event, until_s: float) -> None:
         """Sleeps until woken or `until_s`, perhaps less. The seat is kept only while the listener has audio."""
-        now_s = monotonic()
+        now_s = self._service.now_s()
         if now_s < self._playout.dry_at_s:
             until_s = min(until_s, self._playout.dry_at_s)
         else:

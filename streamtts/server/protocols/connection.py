@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Callable, Hashable
-from time import monotonic
 
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
@@ -50,7 +49,7 @@ class Connection:
         self._due: deque[tuple[Hashable, Turn, Render]] = deque()
         self._work = asyncio.Event()
         self._replies_sent = asyncio.Event()
-        self._active_at_s = monotonic()
+        self._active_at_s = self.service.now_s()
 
     @property
     def caller(self) -> Caller | None:
@@ -116,13 +115,13 @@ class Connection:
         tasks = [asyncio.create_task(self._read(handle)), asyncio.create_task(self._write())]
         idle_s = self.service.config.timeouts.socket_idle_s
         try:
-            while (left_s := self._active_at_s + idle_s - monotonic()) > 0:
+            while (left_s := self._active_at_s + idle_s - self.service.now_s()) > 0:
                 done, _ = await asyncio.wait(tasks, timeout=left_s, return_when=asyncio.FIRST_COMPLETED)
                 if done:
                     closings = [task.result() for task in done]
                     return None if None in closings else closings[0]
                 if not self.service.turns.isdisjoint(self.turns.values()):
-                    self._active_at_s = monotonic()  # a live turn has timeouts of its own
+                    self._active_at_s = self.service.now_s()  # a live turn has timeouts of its own
             return 1000, f"idle for {idle_s:g} s (timeouts.socket_idle_s)"
         finally:
             for task in tasks:
@@ -141,7 +140,7 @@ class Connection:
                 text = message.get("text")
                 if len(message["bytes"] if text is None else text.encode()) > limit:
                     return 1009, f"a message takes at most {limit} bytes (limits.message_bytes)"
-                self._active_at_s = monotonic()
+                self._active_at_s = self.service.now_s()
                 handle(message["bytes"] if text is None else text)
             await asyncio.sleep(0)
             if len(self._replies) > MAX_UNSENT_REPLIES:
@@ -181,5 +180,5 @@ class Connection:
             self._due.append(entry)
         elif isinstance(event, Done | Error):
             del self.turns[key]
-            self._active_at_s = monotonic()
+            self._active_at_s = self.service.now_s()
         return render(event)
