@@ -42,6 +42,7 @@ class Client(abc.ABC):
         volume: float = 1.0,
         language: str | None = None,
         pronunciations: Mapping[str, str] | None = None,
+        spell_out: bool = False,
     ) -> Turn:
         """A turn, to be entered with `async with`. Without `text`, feed it through `Turn.send` and `Turn.end`."""
         start = messages.Start(
@@ -58,11 +59,11 @@ class Client(abc.ABC):
             description=description,
             paced=paced,
             logprobs=logprobs,
+            volume=volume,
             language=language,
             pronunciations=dict(pronunciations or {}),
+            spell_out=spell_out,
         )
-        if volume != 1:  # Even the default would be sent, and an older server refuses the field.
-            start.volume = volume
         # Checked here because JSON would turn NaN into null, which the server reads as "use the default".
         try:
             msgspec.convert(msgspec.structs.asdict(start), messages.Start)

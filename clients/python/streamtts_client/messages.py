@@ -67,6 +67,7 @@ class Start(_FromClient):
     volume: Volume = 1.0
     language: Language | None = None
     pronunciations: Pronunciations = field(default_factory=dict)
+    spell_out: bool = False
 
 
 class Text(_FromClient):
