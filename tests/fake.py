@@ -171,9 +171,13 @@ class FakeServer(Server):
         """Moves the server's clock. What a client has sent counts only if it has arrived: `Wire.sync` sees to that."""
         await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.loop.advance(seconds), self.loop))
 
-    def release_clock(self):
+    def release_clock(self, skip_s=0):
+        async def release():
+            await self.loop.advance(skip_s)
+            self.loop.release()
+
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self.loop.release)
+            self.loop.call_soon_threadsafe(lambda: self.loop.create_task(release()))
 
 
 @contextlib.contextmanager
@@ -209,6 +213,6 @@ def fake_server(*, info=None, voices=None, render=tone, **keys):
                 yield server
             finally:
                 server.close()
-                server.release_clock()
+                server.release_clock(skip_s=0.25)  # uvicorn sleeps for 0.1 s twice as it stops
                 thread.join(PATIENCE_S)
                 assert not thread.is_alive(), "the server did not stop"

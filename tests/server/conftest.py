@@ -1,7 +1,16 @@
 import pytest
 
+from tests.fake import fake_server
 from tests.server.wire import PATIENT
 from tests.serving import serving, wait_until
+
+
+@pytest.fixture
+def fake():
+    """A server of the test's own, with the fake device and a stopped clock. The test must leave it holding nothing."""
+    with fake_server() as server:
+        yield server
+        wait_until(server.is_idle)
 
 
 @pytest.fixture(scope="session")

@@ -8,15 +8,21 @@ from urllib.parse import urlencode
 import httpx
 import websockets
 
+from tests.server.wire import SOCKET
 from tests.serving import PATIENCE_S
 
 RAW = {"container": "raw", "encoding": "pcm_s16le", "sample_rate": 24000}
 VOICE = {"mode": "id", "id": "f786b574-daa5-4673-aa0c-cbe3e8534c02"}
-SOCKET = {"ping_interval": None, "open_timeout": PATIENCE_S, "close_timeout": 0.1, "proxy": None}
 
 
-def http(server):
-    return httpx.Client(base_url=server.url, timeout=PATIENCE_S, trust_env=False)
+def http(server, client=httpx.Client):
+    # Loading the trusted certificates would take longer than the request.
+    return client(base_url=server.url, timeout=PATIENCE_S, trust_env=False, verify=False)
+
+
+def get(server, path, **options):
+    with http(server) as client:
+        return client.get(path, **options)
 
 
 def openai(text="Hello.", **fields):

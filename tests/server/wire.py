@@ -11,12 +11,14 @@ import websockets
 
 from tests.serving import PATIENCE_S
 
+SYNC_ID = 0x5E11
 SENTENCE = "Please close the window before you leave. "
 LONG_TEXT = SENTENCE * 200
 # Enough for nano to fill its largest chunk, which a slow machine waits for, and fewer than SENTENCE takes.
 FIRST_AUDIO_STEPS = 26
-# For tests that are not about time: nothing may run out on a slow machine.
+# For a server with a real clock: nothing may run out on a slow machine.
 PATIENT = dict.fromkeys(["text_wait_s", "queue_s", "turn_idle_s", "stall_s", "drain_s"], PATIENCE_S)
+SOCKET = {"ping_interval": None, "open_timeout": PATIENCE_S, "close_timeout": 0.1, "proxy": None}
 
 
 @dataclass
@@ -55,7 +57,8 @@ class Heard:
 
 
 class Wire:
-    def __init__(self, websocket, ready):
+    def __init__(self, server, websocket, ready):
+        self.server = server
         self.websocket = websocket
         self.ready = ready
         self.turns = {}
@@ -95,9 +98,17 @@ class Wire:
         return self.rejections.pop(0)
 
     async def sync(self):
-        """Returns once the server has handled everything sent so far."""
-        await self.websocket.send("sync")
-        assert (await self.rejection())["code"] == "invalid_request"
+        """Returns once the server has read all that this client has sent, and this client all that was sent before."""
+        await self.send("sync", Heard(SYNC_ID))
+        while not self.rejections or self.rejections[-1].get("id") != SYNC_ID:
+            await self.receive()
+        self.rejections.pop()
+
+    async def advance(self, seconds=0):
+        """Has a fake server act on all that was sent, moves its clock, and reads all that it has said by then."""
+        await self.sync()
+        await self.server.advance(seconds)
+        await self.sync()
 
     async def close_code(self):
         with contextlib.suppress(websockets.ConnectionClosed):
@@ -122,9 +133,8 @@ class Wire:
 
 @contextlib.asynccontextmanager
 async def connect(server, query="", **options):
-    options = {"ping_interval": None, "open_timeout": PATIENCE_S, "close_timeout": 0.1, "proxy": None} | options
-    async with websockets.connect(f"{server.ws_url}/v1/tts{query}", **options) as websocket:
-        yield Wire(websocket, json.loads(await websocket.recv()))
+    async with websockets.connect(f"{server.ws_url}/v1/tts{query}", **SOCKET | options) as websocket:
+        yield Wire(server, websocket, json.loads(await websocket.recv()))
 
 
 @contextlib.asynccontextmanager
