@@ -15,9 +15,8 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 import streamtts_client
 from streamtts.bench.figures import Outcome
 from streamtts.bench.workloads import Target
-from streamtts_client import ConnectionLostError, Reference
+from streamtts_client import ConnectionLostError, Reference, TTSError
 from streamtts_client._endpoint import SOCKET_PATH, Endpoint
-from streamtts_client._errors import from_code, from_response
 
 TELEPHONE_RATE, VENDOR_RATE = 8000, 24_000
 _ELEVENLABS_FORMATS = {
@@ -85,7 +84,7 @@ class Cartesia:
         try:
             while (event := await events.get()).type != "done":
                 if event.type == "error":
-                    raise from_code(event.error_code, "")
+                    raise TTSError.from_code(event.error_code, "")
                 if event.type == "chunk":
                     yield event.data
         finally:
@@ -153,10 +152,10 @@ class Http:
                     reply.body.clear()
         except OSError:
             # Not "connection", which would end this client: the next request opens another.
-            raise from_code("broken", "") from None
+            raise TTSError.from_code("broken", "") from None
         self._idle.append((reader, writer))
         if parser.get_status_code() != 200:
-            raise from_response(parser.get_status_code(), reply.body)
+            raise TTSError.from_response(parser.get_status_code(), bytes(reply.body))
 
     async def _connection(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         while self._idle:

@@ -17,16 +17,21 @@ from streamtts.device.startup.running import running
 from streamtts.link.errors import SpeechError
 from streamtts.link.speech import ModelInfo
 from streamtts.models import registry
-from streamtts.server.protocols.native import ready
-from streamtts.session.options import TurnOptions
+from streamtts.server.protocols.multiplexer import Multiplexer
+from streamtts.server.protocols.native import NativeSession
 from streamtts.session.service import Service
-from streamtts.session.turn import Turn
 from streamtts.session.voices.library import MAX_UPLOADS
-from streamtts_client import messages
-from streamtts_client._errors import from_code
 
 # A server guards itself from its clients with these. A library's caller would rather wait, and its memory is its own.
-LIFTED_LIMITS = ("queued_turns", "open_turns", "text_chars", "total_input_bytes", "total_unsent_bytes")
+LIFTED_LIMITS = (
+    "queued_turns",
+    "open_turns",
+    "text_chars",
+    "total_input_bytes",
+    "total_unsent_bytes",
+    "turns_per_socket",
+    "message_bytes",
+)
 LIFTED_TIMEOUTS = ("queue_s", "turn_idle_s", "stall_s")
 NO_LIMIT = 1 << 48
 NO_TIMEOUT_S = 1e9
@@ -65,49 +70,37 @@ async def _client(config: Config, pipeline: Pipeline, segments_at_once: int) -> 
     )
     async with running(config, pipeline) as device:
         service = Service(config, device.link())
-        yield _LocalClient(service, await ready(service), segments_at_once)
+        stream = Multiplexer(service, "local")
+        session = NativeSession(stream, segments_at_once)
+        await session.greet()
+        async with sdk.attach(_LocalTransport(session, stream), _LocalVoices(service)) as client:
+            yield client
 
 
-class _LocalClient(sdk.Client):
-    """Hands the SDK's messages straight to the session's turns, and their events straight back."""
+class _LocalTransport:
+    """Takes the place of the websocket between the SDK and the server's own session."""
 
-    def __init__(self, service: Service, info: messages.Ready, segments_at_once: int) -> None:
-        super().__init__(info, _LocalVoices(service))
-        self._service = service
-        self._segments_at_once = segments_at_once
-        self._turns: dict[int, Turn] = {}
+    def __init__(self, session: NativeSession, stream: Multiplexer) -> None:
+        self._session, self._stream = session, stream
+        self._is_open = True
 
-    async def _open(self, start: messages.Start, turn: sdk.Turn) -> None:
-        options = TurnOptions(**structs.asdict(start), segments_at_once=1 if start.paced else self._segments_at_once)
-        try:
-            if start.reference and start.voice != "default":
-                raise SpeechError("invalid_request", "give `voice` or `reference`, not both")
-            source = self._turns[start.id] = self._service.open(options, "local")
-        except SpeechError as error:
-            return turn._receive(messages.Error(start.id, error.code, error.message))
+    async def send(self, json: bytes) -> None:
+        if not self._is_open:
+            raise self._closed()
+        self._session.receive(json.decode())
 
-        def relay() -> None:
-            while source.has_events:
-                turn._receive(event := source.take())
-                if isinstance(event, messages.Done | messages.Error):
-                    del self._turns[start.id]
+    async def recv(self) -> str | bytes:
+        if (frame := await self._stream.next_frame()) is None:
+            self._is_open = False
+            raise self._closed()
+        return frame
 
-        def schedule() -> None:  # `take` may not be called from inside the session's own step
-            asyncio.get_running_loop().call_soon(relay)
+    async def close(self) -> None:
+        self._stream.service.abort()
+        self._stream.wake()
 
-        source.on_event = schedule
-
-    async def _send(self, message: messages.ClientMessage) -> None:
-        if source := self._turns.get(message.id):
-            match message:
-                case messages.Text():
-                    source.push(message.text)
-                case messages.Flush():
-                    source.flush()
-                case messages.End():
-                    source.end()
-                case messages.Cancel():
-                    source.cancel()
+    def _closed(self) -> sdk.TTSError:
+        return sdk.ConnectionLostError("connection", self._stream.service.failure or "the model has been shut down")
 
 
 class _LocalVoices(sdk.Voices):
@@ -135,4 +128,4 @@ def _as_sdk_error() -> Iterator[None]:
     try:
         yield
     except SpeechError as error:
-        raise from_code(error.code, error.message) from None
+        raise sdk.TTSError.from_code(error.code, error.message) from None

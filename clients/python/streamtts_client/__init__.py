@@ -1,6 +1,7 @@
 """The SDK for a streamtts server. The names here, in `messages` and in `sync` are public; the rest are not."""
 
-from streamtts_client._client import Client
+from streamtts_client import sync
+from streamtts_client._client import Client, attach
 from streamtts_client._errors import (
     AuthenticationError,
     ConnectionLostError,
@@ -9,14 +10,12 @@ from streamtts_client._errors import (
     SynthesisError,
     TTSError,
 )
+from streamtts_client._session import Event, Transport
 from streamtts_client._socket import connect
-from streamtts_client._turn import Event, Turn
+from streamtts_client._turn import Turn
 from streamtts_client._voices import Voice, Voices
 from streamtts_client._wav import WavWriter
 from streamtts_client.messages import Reference, Word
-
-# isort: split
-from streamtts_client import sync  # last, as it uses the names above
 
 __all__ = [
     "AuthenticationError",
@@ -28,11 +27,13 @@ __all__ = [
     "Reference",
     "SynthesisError",
     "TTSError",
+    "Transport",
     "Turn",
     "Voice",
     "Voices",
     "WavWriter",
     "Word",
+    "attach",
     "connect",
     "sync",
 ]

@@ -1,26 +1,26 @@
 """What a caller speaks through, whether the model is behind a socket or in this process."""
 
-import abc
+import asyncio
+import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 
 from streamtts_client import messages
 from streamtts_client._errors import InvalidRequestError
+from streamtts_client._session import Session, Transport
 from streamtts_client._turn import Source, Turn
 from streamtts_client._voices import Voices
 
 
-class Client(abc.ABC):
+class Client:
     """Made by `connect` or `streamtts.open`. Any number of tasks may speak on it at once."""
 
-    # Small enough that one turn's long text does not hold up another's cancel.
-    _max_text_chars = 8192
-
-    def __init__(self, info: messages.Ready, voices: Voices) -> None:
-        self.info = info
+    def __init__(self, session: Session, voices: Voices) -> None:
+        self.info = session.info
         self.voices = voices
+        self._session = session
         self._ids = itertools.count(1)
 
     def speak(
@@ -69,11 +69,16 @@ class Client(abc.ABC):
             msgspec.convert(msgspec.structs.asdict(start), messages.Start)
         except msgspec.ValidationError as error:
             raise InvalidRequestError("invalid_request", str(error)) from None
-        return Turn(self, start, text)
+        return Turn(self._session, start, text)
 
-    @abc.abstractmethod
-    async def _open(self, start: messages.Start, turn: Turn) -> None:
-        """Starts a turn, whose messages and audio then go to `turn._receive`."""
 
-    @abc.abstractmethod
-    async def _send(self, message: messages.ClientMessage) -> None: ...
+@contextlib.asynccontextmanager
+async def attach(transport: Transport, voices: Voices) -> AsyncIterator[Client]:
+    """A client on a transport whose first frame is `ready`. Leaving the block closes the transport."""
+    session = Session(transport, msgspec.json.decode(await transport.recv(), type=messages.Ready))
+    reader = asyncio.create_task(session.read())
+    try:
+        yield Client(session, voices)
+    finally:
+        await transport.close()
+        await reader

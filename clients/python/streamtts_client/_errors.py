@@ -14,6 +14,21 @@ class TTSError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    @staticmethod
+    def from_code(code: str, message: str) -> "TTSError":
+        """The subclass that fits. Of a code that is newer than this SDK, nothing is known but that it is a failure."""
+        return _BY_CODE.get(code, TTSError)(code, message)
+
+    @staticmethod
+    def from_response(status: int, body: bytes) -> "TTSError":
+        """Of an HTTP reply. A proxy's has no JSON body, so the status must do."""
+        code = _BY_STATUS.get(status, "internal" if status >= 500 else "invalid_request")
+        try:
+            error = msgspec.json.decode(body)["error"]
+            return TTSError.from_code(str(error.get("code") or code), str(error["message"]))
+        except (msgspec.DecodeError, KeyError, TypeError, AttributeError):
+            return TTSError.from_code(code, f"the server answered HTTP {status} ({code})")
+
 
 class ConnectionLostError(TTSError):
     """The server could not be reached, or went away before the turn ended. Connect again."""
@@ -44,18 +59,3 @@ _CODES = {
 }
 _BY_CODE = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
 _BY_STATUS = {401: "unauthorized", 403: "forbidden", 429: "overloaded", 503: "overloaded"}
-
-
-def from_code(code: str, message: str) -> TTSError:
-    """Of a code that is newer than this SDK, nothing is known but that it is a failure."""
-    return _BY_CODE.get(code, TTSError)(code, message)
-
-
-def from_response(status: int, body: bytes | bytearray) -> TTSError:
-    """A proxy's reply has no JSON body, so the status must do."""
-    code = _BY_STATUS.get(status, "internal" if status >= 500 else "invalid_request")
-    try:
-        error = msgspec.json.decode(body)["error"]
-        return from_code(str(error.get("code") or code), str(error["message"]))
-    except (msgspec.DecodeError, KeyError, TypeError, AttributeError):
-        return from_code(code, f"the server answered HTTP {status} ({code})")

@@ -1,29 +1,25 @@
 """One turn: text in, audio out."""
 
 import asyncio
-import contextlib
 import os
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from streamtts_client import messages
-from streamtts_client._errors import ConnectionLostError, from_code
+from streamtts_client._errors import TTSError
+from streamtts_client._session import Delivery, Event, Session
 from streamtts_client._threads import pull
 from streamtts_client._wav import WavWriter
 
-if TYPE_CHECKING:
-    from streamtts_client._client import Client
-
-Event = bytes | messages.Words | messages.Codes | messages.Flushed
 Source = str | Iterable[str] | AsyncIterable[str]
 
 
 class Turn:
     """Made by `Client.speak`. Entering it starts the turn; leaving before its end cancels it."""
 
-    def __init__(self, client: "Client", start: messages.Start, text: Source | None) -> None:
-        self.sample_rate = start.sample_rate or client.info.sample_rate
+    def __init__(self, session: Session, start: messages.Start, text: Source | None) -> None:
+        self.sample_rate = start.sample_rate or session.info.sample_rate
         self.encoding = start.encoding
         self.seed = start.seed
         # These lists grow as the turn is read, so they keep in step with the audio that the caller has.
@@ -35,7 +31,7 @@ class Turn:
         self.segment_texts: dict[int, str] = {}
         self.done: messages.Done | None = None
 
-        self._client = client
+        self._session = session
         self._start = start
         self._text = text
         self._feeder: asyncio.Task[None] | None = None
@@ -52,7 +48,7 @@ class Turn:
             raise RuntimeError("a turn can be spoken only once")
         self._entered = True
         try:
-            await self._client._open(self._start, self)
+            await self._session.open(self._start, self._receive)
         except BaseException:
             await self.cancel()
             raise
@@ -108,7 +104,7 @@ class Turn:
             raise TypeError(f"text must be a str, not {type(text).__name__}")
         if self._text_ended:
             raise RuntimeError("the turn's text has ended")
-        step = self._client._max_text_chars
+        step = self._session.max_text_chars
         for offset in range(0, len(text), step):
             piece = text[offset : offset + step].encode(errors="ignore").decode()  # a token may end in half an emoji
             await self._send(messages.Text(self._start.id, piece))
@@ -138,7 +134,7 @@ class Turn:
         if self._error:
             raise self._error
         if not self._over:
-            await self._client._send(message)
+            await self._session.send(message)
 
     async def _feed(self, text: Source) -> None:
         try:
@@ -158,8 +154,7 @@ class Turn:
         if self._over:
             return
         self._finish(error)
-        with contextlib.suppress(ConnectionLostError):
-            await self._client._send(messages.Cancel(self._start.id))
+        await self._session.cancel(self._start.id)
 
     def _finish(self, error: Exception | None) -> None:
         if self._over:
@@ -170,15 +165,15 @@ class Turn:
         if self._feeder and self._feeder is not asyncio.current_task():
             self._feeder.cancel()
 
-    def _receive(self, message: Event | messages.Started | messages.Done | messages.Error) -> None:
+    def _receive(self, message: Delivery) -> None:
         match message:
             case messages.Started():
                 self.sample_rate, self.encoding, self.seed = message.sample_rate, message.encoding, message.seed
             case messages.Done():
                 self.done = message
                 self._finish(None)
-            case messages.Error():
-                self._finish(from_code(message.code, message.message))
+            case TTSError():
+                self._finish(message)
             case _ if self._over:
                 pass  # It was on its way when the turn was cancelled.
             case bytes():

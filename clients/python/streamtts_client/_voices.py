@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from streamtts_client._endpoint import DEFAULT_URL, Endpoint
-from streamtts_client._errors import ConnectionLostError, from_response
+from streamtts_client._errors import ConnectionLostError, TTSError
 
 TIMEOUT_S = 120
 T = TypeVar("T")
@@ -78,5 +78,5 @@ class Voices:
         finally:
             connection.close()
         if response.status >= 300:
-            raise from_response(response.status, content)
+            raise TTSError.from_response(response.status, content)
         return content

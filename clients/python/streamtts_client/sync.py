@@ -9,8 +9,14 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from ssl import SSLContext
 from typing import Any, Self, TypeVar
 
-import streamtts_client as aio
+from streamtts_client._client import Client as AsyncClient
 from streamtts_client._endpoint import DEFAULT_URL
+from streamtts_client._errors import ConnectionLostError
+from streamtts_client._session import Event
+from streamtts_client._socket import connect as connect_async
+from streamtts_client._turn import Turn as AsyncTurn
+from streamtts_client._voices import Voice
+from streamtts_client._voices import Voices as AsyncVoices
 
 __all__ = ["Client", "Turn", "Voices", "connect"]
 
@@ -22,13 +28,13 @@ def connect(
     url: str = DEFAULT_URL, *, api_key: str | None = None, timeout_s: float = 30, ssl: SSLContext | None = None
 ) -> Iterator["Client"]:
     """Opens a connection for the length of the block. `api_key` defaults to $STREAMTTS_API_KEY."""
-    opening = aio.connect(url, api_key=api_key, timeout_s=timeout_s, ssl=ssl)
+    opening = connect_async(url, api_key=api_key, timeout_s=timeout_s, ssl=ssl)
     with contextlib.closing(_Loop()) as loop:
         client = loop.run(opening.__aenter__)
         try:
             yield Client(client, loop)
         finally:
-            with contextlib.suppress(aio.ConnectionLostError):
+            with contextlib.suppress(ConnectionLostError):
                 loop.run(opening.__aexit__, None, None, None)
 
 
@@ -49,7 +55,7 @@ class _Loop:
 
         with self._lock:  # A call that reached the loop after its close would wait for ever.
             if not self._open:
-                raise aio.ConnectionLostError("connection", "the connection is closed")
+                raise ConnectionLostError("connection", "the connection is closed")
             future = asyncio.run_coroutine_threadsafe(call(), self._loop)
         try:
             return future.result()
@@ -72,7 +78,7 @@ class _Loop:
 class Client:
     """Made by `connect`. Any number of threads may speak on it at once."""
 
-    def __init__(self, client: aio.Client, loop: _Loop) -> None:
+    def __init__(self, client: AsyncClient, loop: _Loop) -> None:
         self.info = client.info
         self.voices = Voices(client.voices, loop)
         self._client = client
@@ -86,7 +92,7 @@ class Client:
 class Turn:
     """Made by `Client.speak`. Entering it starts the turn; leaving before its end cancels it."""
 
-    def __init__(self, turn: aio.Turn, loop: _Loop) -> None:
+    def __init__(self, turn: AsyncTurn, loop: _Loop) -> None:
         self._turn = turn
         self._run = loop.run
 
@@ -99,13 +105,13 @@ class Turn:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(aio.ConnectionLostError):
+        with contextlib.suppress(ConnectionLostError):
             self._run(self._turn.__aexit__)
 
     def __iter__(self) -> Iterator[bytes]:
         return (event for event in self.events() if isinstance(event, bytes))
 
-    def events(self) -> Iterator[aio.Event]:
+    def events(self) -> Iterator[Event]:
         events = self._turn.events()
         while (event := self._run(anext, events, None)) is not None:
             yield event
@@ -126,21 +132,21 @@ class Turn:
         self._run(self._turn.end)
 
     def cancel(self) -> None:
-        with contextlib.suppress(aio.ConnectionLostError):
+        with contextlib.suppress(ConnectionLostError):
             self._run(self._turn.cancel)
 
 
 class Voices:
     """A `Client`'s `voices`."""
 
-    def __init__(self, voices: aio.Voices, loop: _Loop) -> None:
+    def __init__(self, voices: AsyncVoices, loop: _Loop) -> None:
         self._voices = voices
         self._run = loop.run
 
-    def add(self, name: str, audio: bytes, text: str = "") -> aio.Voice:
+    def add(self, name: str, audio: bytes, text: str = "") -> Voice:
         return self._run(self._voices.add, name, audio, text)
 
-    def list(self) -> list[aio.Voice]:
+    def list(self) -> list[Voice]:
         return self._run(self._voices.list)
 
     def delete(self, name: str) -> None:

@@ -2,26 +2,16 @@
 
 import asyncio
 import contextlib
-from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from streamtts.link.errors import SpeechError
-from streamtts.link.messages import Report
 from streamtts.server.keys import Caller
 from streamtts.server.protocol import SCOPE_KEY
+from streamtts.server.protocols.multiplexer import Frame, Multiplexer
 from streamtts.server.responses import refuse
-from streamtts.session.options import TurnOptions
-from streamtts.session.playout import Event
-from streamtts.session.service import Service
-from streamtts.session.turn import Turn
-from streamtts_client.messages import Done, Error
-
-Frame = str | bytes
-# Turns a turn's event into a frame, or into None to skip it.
-Render = Callable[[Event], Frame | None]
 
 # The reader stops for a client that has left this many replies unread, and yields after this many messages.
 MAX_UNSENT_REPLIES = 1024
@@ -33,62 +23,21 @@ def to_json(message: object) -> str:
     return msgspec.json.encode(message).decode()
 
 
-class Connection:
+class Connection(Multiplexer):
     """A protocol calls `run` with its message handler, which in turn calls `open`, `send` and the turns' methods."""
 
     def __init__(self, websocket: WebSocket) -> None:
-        self.service: Service = websocket.app.state.service
-        # By the client's own ids. A turn stays here until its ending is sent.
-        self.turns: dict[Hashable, Turn] = {}
-        # The code and reason given to `close`.
-        self.closing: tuple[int, str] | None = None
+        super().__init__(websocket.app.state.service, websocket.scope[SCOPE_KEY].name)
         self._websocket = websocket
-        self._protocol: str = websocket.scope[SCOPE_KEY].name
-        self._limits = self.service.config.limits
-        self._replies: deque[Frame] = deque()
-        self._due: deque[tuple[Hashable, Turn, Render]] = deque()
-        self._work = asyncio.Event()
-        self._replies_sent = asyncio.Event()
-        self._active_at_s = self.service.now_s()
 
     @property
     def caller(self) -> Caller | None:
         """None while the socket has yet to send its key."""
         return self._websocket.auth
 
-    def send(self, frame: Frame) -> None:
-        """Queues a frame ahead of the turns' next events."""
-        self._replies.append(frame)
-        self._work.set()
-
-    def open(self, key: Hashable, options: TurnOptions, render: Render) -> Turn:
-        """Opens a turn under a key that is not in `turns`, or raises SpeechError."""
-        if len(self.turns) >= self._limits.turns_per_socket:
-            self.report_refusal("too_many_turns")
-            message = f"a socket carries at most {len(self.turns)} turns at once (limits.turns_per_socket)"
-            raise SpeechError("too_many_turns", message)
-        options = msgspec.structs.replace(options, key_name=self._websocket.auth.key.name)
-        turn = self.turns[key] = self.service.open(options, self._protocol)
-
-        def schedule() -> None:
-            self._due.append((key, turn, render))
-            self._work.set()
-
-        turn.on_event = schedule
-        return turn
-
-    def report_refusal(self, code: str) -> None:
-        """Logs and counts a turn that was refused before it reached the service."""
-        self.service.link.send(Report(protocol=self._protocol, outcome=code, key_name=self._websocket.auth.key.name))
-
-    def close(self, code: int = 1000, reason: str = "") -> None:
-        """Closes the socket once its turns have ended and everything is sent."""
-        self.closing = code, reason
-        self._work.set()
-
-    def wake(self) -> None:
-        """Has the writer look again at whether the server is closing."""
-        self._work.set()
+    @property
+    def key_name(self) -> str:
+        return self._websocket.auth.key.name
 
     async def run(self, handle: Callable[[Frame], None]) -> None:
         """Accepts the socket and serves it until either side closes it. `handle` must not block."""
@@ -148,37 +97,12 @@ class Connection:
                 await self._replies_sent.wait()
 
     async def _write(self) -> tuple[int, str] | None:
-        """Takes one event at a time from each turn in rotation. The rest stay where a cancel can drop them."""
         send = self._websocket.send
-        while True:
-            if self._replies:
-                frame: Frame | None = self._replies.popleft()
-                if not self._replies:
-                    self._replies_sent.set()
-            elif self._due:
-                frame = self._next_frame()
-            elif self.service.closing.is_set() and not self.turns:
-                return (1011, "the server failed") if self.service.failure else (1001, "the server is shutting down")
-            elif self.closing and not self.turns:
-                return self.closing
-            else:
-                self._work.clear()
-                await self._work.wait()
-                continue
-            if frame is not None:
-                try:
-                    await send({"type": "websocket.send", "text" if isinstance(frame, str) else "bytes": frame})
-                except (WebSocketDisconnect, RuntimeError):  # the latter if uvicorn itself has closed the socket
-                    return None
-
-    def _next_frame(self) -> Frame | None:
-        key, turn, render = entry = self._due.popleft()
-        if not turn.has_events:
-            return None
-        event = turn.take()
-        if turn.has_events:
-            self._due.append(entry)
-        elif isinstance(event, Done | Error):
-            del self.turns[key]
-            self._active_at_s = self.service.now_s()
-        return render(event)
+        while (frame := await self.next_frame()) is not None:
+            try:
+                await send({"type": "websocket.send", "text" if isinstance(frame, str) else "bytes": frame})
+            except (WebSocketDisconnect, RuntimeError):  # the latter if uvicorn itself has closed the socket
+                return None
+        if self.service.closing.is_set():
+            return (1011, "the server failed") if self.service.failure else (1001, "the server is shutting down")
+        return self.closing
