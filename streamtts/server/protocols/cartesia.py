@@ -18,7 +18,7 @@ from streamtts.server.protocols.bodies import event_stream, events_of, speak, st
 from streamtts.server.protocols.connection import Connection, Frame, to_json
 from streamtts.server.protocols.contexts import Context, ContextId, Contexts
 from streamtts.server.protocols.reading import one_of, parse, parse_query, salvage
-from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag, named_voice, plain_words
+from streamtts.server.protocols.vendors import Output, VendorRequest, is_english, language_tag, named_voice, plain_words
 from streamtts.server.responses import status_of
 from streamtts.session.audio.containers import MP3_RATES, Format
 from streamtts.session.options import TurnOptions
@@ -54,6 +54,8 @@ class _Generation(VendorRequest, kw_only=True):
     output_format: _OutputFormat
     generation_config: _GenerationConfig | None = None
     locale: Any = None
+    # "auto", "off", or the locale whose rules to use.
+    normalization: str | None = None
     add_timestamps: bool | None = None
     max_buffer_delay_ms: Annotated[int, msgspec.Meta(ge=0, le=5000)] | None = None
 
@@ -70,6 +72,7 @@ class _Generation(VendorRequest, kw_only=True):
         config = self.generation_config or _GenerationConfig()
         return self.turn_options(
             output,
+            normalizes=self.normalization == "auto" or is_english(self.normalization or ""),
             speed=config.speed,
             volume=config.volume,
             language=language_tag(self.locale),

@@ -32,6 +32,10 @@ class _ListedReference(msgspec.Struct):
     text: str | None = None
 
 
+class _Normalization(msgspec.Struct):
+    normalize: bool | None = None
+
+
 class _Speech(VendorRequest, kw_only=True):
     input: str
     instructions: str | None = None
@@ -41,6 +45,7 @@ class _Speech(VendorRequest, kw_only=True):
     # Kokoro-FastAPI's.
     stream: bool | None = None
     volume_multiplier: Volume | None = None
+    normalization_options: _Normalization | None = None
     # vllm-omni's and sglang-omni's.
     ref_audio: Base64Audio | None = None
     ref_text: str | None = None
@@ -72,6 +77,7 @@ async def speech(request: Request) -> Response:
     describes = "description" in request.app.state.service.info.features and body.instructions != "None"
     options = body.turn_options(
         output,
+        normalizes=bool(body.normalization_options and body.normalization_options.normalize),
         speed=body.speed,
         volume=body.volume_multiplier,
         reference=body.cloned_voice(),

@@ -72,9 +72,13 @@ class VendorRequest(msgspec.Struct, kw_only=True):
     volume: Volume | None = None
     language: Any = None
     pronunciations: Pronunciations | None = None
+    spell_out: bool | None = None
 
-    def turn_options(self, output: Output, **own: Any) -> TurnOptions:
-        """`own` holds the options that the protocol has other fields for. Those that are None are left out."""
+    def turn_options(self, output: Output, *, normalizes: bool = False, **own: Any) -> TurnOptions:
+        """`own` holds the options that the protocol has other fields for. Those that are None are left out.
+
+        `normalizes` is the vendor's switch for text normalization. It serves any language there, and English here.
+        """
         common: dict[str, Any] = {
             "voice": (self.voice.id if isinstance(self.voice, VoiceId) else self.voice) or None,
             "seed": self.seed,
@@ -87,7 +91,8 @@ class VendorRequest(msgspec.Struct, kw_only=True):
             "pronunciations": self.pronunciations,
         }
         given = {name: value for name, value in (*common.items(), *own.items()) if value is not None}
-        return TurnOptions(sample_rate=output.sample_rate, encoding=output.encoding, **given)
+        spell_out = normalizes and is_english(given.get("language", "en")) if self.spell_out is None else self.spell_out
+        return TurnOptions(spell_out=spell_out, sample_rate=output.sample_rate, encoding=output.encoding, **given)
 
 
 def language_tag(language: object) -> str | None:
@@ -96,6 +101,10 @@ def language_tag(language: object) -> str | None:
         with contextlib.suppress(msgspec.ValidationError):
             return msgspec.convert(LANGUAGE_TAGS.get(language.lower(), language), Language)
     return None
+
+
+def is_english(tag: str) -> bool:
+    return tag.lower().partition("-")[0] == "en"
 
 
 def plain_words(event: Words) -> list[Word]:

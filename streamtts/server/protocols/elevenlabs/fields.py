@@ -28,6 +28,7 @@ class Query(msgspec.Struct):
     output_format: str = "mp3_44100_128"
     language_code: str | None = None
     seed: Seed | None = None
+    apply_text_normalization: str | None = None
     # Every message is a whole sentence, to be spoken at once.
     auto_mode: bool = False
 
@@ -44,10 +45,13 @@ class Speech(VendorRequest, kw_only=True):
     text: str | None = None
     voice_settings: _VoiceSettings | None = None
     language_code: Any = None
+    # "on", "off" or "auto". LiveKit always sends the last, which leaves it to the model. The SDK allows others too.
+    apply_text_normalization: str | None = None
 
     def options(self, request: HTTPConnection, query: Query, *, word_times: bool) -> TurnOptions:
         return self.turn_options(
             query.output,
+            normalizes=(self.apply_text_normalization or query.apply_text_normalization) == "on",
             voice=request.path_params["voice_id"],
             speed=self.voice_settings and self.voice_settings.speed,
             language=language_tag(self.language_code or query.language_code),
