@@ -28,12 +28,12 @@ SETTLING_STEPS, STEPS = 300, 500
 def step_ms(family: Family, rows: int, requests: int) -> float:
     """Segments of 3 to 7 s at Higgs's rate, in one voice and with word times. Each that ends is replaced."""
     config = PipelineConfig(engine=EngineConfig(lookahead=True))
-    engine = build_engine(config, family, CPU, rows, rows * family.context, Head(0, 0))
+    engine = build_engine(config, family, CPU, rows, rows * family.lm.context, [Head(0, 0)])
     engine.outbox, runner = Mailbox(), engine.runner
     runner.row_buckets = batch_buckets(rows)
     runner.token_buckets = batch_buckets(rows + config.engine.prefill_positions(rows))
     runner.backbone.graphs_prefill = True
-    output = torch.zeros(rows, OUTPUT_SCALARS + 1 + family.frame_shape[0])
+    output = torch.zeros(rows, OUTPUT_SCALARS + 1 + family.codec.frame_shape[0])
     OutputFields.of(output, heads=1).valid.fill_(1)
 
     outputs = {size: output[:size] for size in runner.row_buckets}
@@ -42,7 +42,7 @@ def step_ms(family: Family, rows: int, requests: int) -> float:
         return outputs.get(inputs.shape[1]), None
 
     runner.graphs.run = replay
-    prompts = [family.prompt(text[:30], family.voices["fast"], "") for text in SENTENCES]  # 30 tokens, as for BPE
+    prompts = [family.lm.prompt(text[:30], family.voices["fast"], "") for text in SENTENCES]  # 30 tokens, as for BPE
     ids, rng, owed, spent_s = itertools.count(), random.Random(0), requests, 0.0
     for step in range(SETTLING_STEPS + STEPS):
         arrivals = [
@@ -66,7 +66,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     family = load_family(PipelineConfig(kernels=False), CPU)
-    family.draws = args.draws
+    family.lm.draws = args.draws
     with torch.inference_mode():
         for rows in args.rows:
             print(f"{rows} rows: {step_ms(family, rows, args.requests):.2f} ms a step")

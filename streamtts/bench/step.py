@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -23,8 +22,8 @@ from streamtts.device.engine.messages import Request
 from streamtts.device.engine.runner import Runner
 from streamtts.device.startup.loading import build_engine, load_family
 from streamtts.link.errors import StartupError
-from streamtts.models.family import Prompt
 from streamtts.models.layers.transformer import Transformer
+from streamtts.models.prompt import Prompt
 from streamtts.ops.device import pick_device
 from streamtts.ops.graphs import GraphRunner
 from streamtts.ops.reference import Ops, rotate
@@ -37,8 +36,8 @@ ATTENTIONS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend
 def main(config: PipelineConfig, batches: Sequence[int], context: int, shared: int, json_path: Path | None) -> None:
     device, slots = pick_device(config.device), max(batches)
     family = load_family(config, device)
-    if not 2 <= context <= family.context:
-        raise StartupError(f"--context must be from 2 to {family.context} for this model")
+    if not 2 <= context <= family.lm.context:
+        raise StartupError(f"--context must be from 2 to {family.lm.context} for this model")
     if not 0 <= shared <= context - 2:
         raise StartupError(f"--shared must be from 0 to {context - 2}, so that each row has positions of its own")
     shared -= shared % PAGE  # only whole pages are cached
@@ -57,12 +56,12 @@ def main(config: PipelineConfig, batches: Sequence[int], context: int, shared: i
         rows = []
         for size in batches:
             batch = scheduler.Batch(sequences[:size], [context - 1] * size, [1] * size, size, [1] * size)
-            kv_bytes = (shared + size * (context - shared)) * position_bytes(family.stacks)
+            kv_bytes = (shared + size * (context - shared)) * position_bytes(family.lm.stacks)
             row = {
                 "batch": size,
                 "step_ms": 1e3 * _step_s(runner, batch, engine.lookahead),
                 "floor_ms": 1e3 * (_weight_bytes(runner, batch) + kv_bytes) / bytes_per_s,
-                "plain_ms": None if config.engine.fp8 else 1e3 * _plain_s(family.stacks, device, size, context),
+                "plain_ms": None if config.engine.fp8 else 1e3 * _plain_s(family.lm.stacks, device, size, context),
             }
             plain = "" if row["plain_ms"] is None else f"{row['plain_ms']:.2f}"
             print(f"{size:5} {row['step_ms']:9.2f} {row['floor_ms']:10.2f} {plain:>19}")
@@ -75,11 +74,12 @@ def main(config: PipelineConfig, batches: Sequence[int], context: int, shared: i
 
 def prefill(runner: Runner, slot: int, context: int, chunk: int, shared: int = 0) -> scheduler.Sequence:
     """Leaves the slot one position short of `context`. The first `shared` are a voice, computed by the first caller."""
-    family, length = runner.family, context - 1
-    prompt = Prompt(np.random.default_rng(slot).integers(32, size=length).tolist())
-    sampling: dict[str, Any] = {"temperature": family.temperature, "top_k": family.top_k, "top_p": family.top_p}
+    lm, length = runner.lm, context - 1
+    prompt = Prompt(tokens=np.random.default_rng(slot).integers(32, size=(length, lm.prompt_columns)))
     cached = runner.backbone.admit(slot, context, b"%d" % shared, shared) or 0
-    sequence = scheduler.Sequence(Request(id=slot, prompt=prompt, max_steps=1, **sampling), slot, length, fed=cached)
+    sequence = scheduler.Sequence(
+        Request(id=slot, prompt=prompt, max_steps=1, sampling=lm.sampling), slot, length, cached
+    )
     runner.admit(sequence)
     for start in range(cached, length, chunk):
         steps = [0] if start + chunk >= length else []
@@ -101,7 +101,7 @@ def _step_s(runner: Runner, batch: scheduler.Batch, lookahead: bool) -> float:
 
 def _weight_bytes(runner: Runner, batch: scheduler.Batch) -> int:
     """Of every matrix, each time that a step multiplies by it."""
-    ops, graphs = runner.family.stacks[0].ops, GraphRunner(runner.graphs.device, 0)
+    ops, graphs = runner.lm.stacks[0].ops, GraphRunner(runner.graphs.device, 0)
     with (
         torch.compiler.set_stance("force_eager"),
         patch.object(runner, "graphs", graphs),

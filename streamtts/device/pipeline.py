@@ -15,19 +15,18 @@ from streamtts.device.actors.mailbox import LoopMailbox
 from streamtts.device.actors.supervisor import Supervisor
 from streamtts.device.encoder.actor import EncodeJob, Encoder
 from streamtts.device.engine.actor import Engine
-from streamtts.device.engine.messages import Drop, Request
-from streamtts.device.engine.randomness import random_key
+from streamtts.device.engine.messages import Drop, Grown
+from streamtts.device.requests import RequestMaker
 from streamtts.device.vocoder.actor import Delivery, Vocoder
 from streamtts.link.client import Job
-from streamtts.link.errors import SpeechError
+from streamtts.link.errors import SpeechError, as_speech_error
 from streamtts.link.messages import Failed
-from streamtts.link.speech import Ending, SegmentRequest, Stats, VoicePrompt
-from streamtts.models.family import Family, Prompt
+from streamtts.link.speech import Encoded, Ending, Feed, SegmentRequest, Stats, VoicePrompt
+from streamtts.models.family import Family
 from streamtts.ops.graphs import GraphRunner
 
 # What a segment is taken to reserve of the KV pool, reference and text included, as seconds of frames.
 USUAL_SEGMENT_S = 20
-RANDOM_CHARS_PER_SECOND = 15
 
 
 class Pipeline:
@@ -36,14 +35,9 @@ class Pipeline:
     def __init__(
         self, config: PipelineConfig, family: Family, engine: Engine, vocoder: Vocoder, encoder: Encoder, placement: str
     ) -> None:
-        self.config = config
-        self.family, self.engine, self.vocoder, self._encoder, self.placement = (
-            family,
-            engine,
-            vocoder,
-            encoder,
-            placement,
-        )
+        self.config, self.family, self.placement = config, family, placement
+        self.engine, self.vocoder, self._encoder = engine, vocoder, encoder
+        self._request = RequestMaker(config, family, engine.stats.kv_positions)
         self.frames_per_second = family.frames_per_second
         self.info, self.device = self.family.info, self._encoder.graphs.device
         self.voices: dict[str, VoicePrompt | None] = {"default": None, **self.family.voices}
@@ -54,7 +48,8 @@ class Pipeline:
         self.on_step: Callable[[float], None] = lambda seconds: None
         self.on_failure: Callable[[str], None] = lambda cause: None
         self._ids = itertools.count()
-        self._segments: dict[int, Job] = {}
+        self._jobs: dict[int, Job] = {}
+        self._unstarted: set[int] = set()  # growing segments that have too little text for the engine
         self._supervisor: Supervisor | None = None
         self._cause = ""
 
@@ -77,54 +72,49 @@ class Pipeline:
             await self._supervisor.stop()
 
     def check(self, request: SegmentRequest) -> None:
-        self.prompt(request)
-
-    def prompt(self, request: SegmentRequest) -> tuple[Prompt, int]:
-        """The prompt, and how many frames fit after it."""
-        family = self.family
-        prompt = family.prompt(request.text, request.reference, request.description, request.language)
-        room = min(family.context, self.engine.stats.kv_positions) - len(prompt.ids) - family.delay_steps
-        if room < family.frames_per_second:
-            raise SpeechError("too_long", "the reference and the text leave the model no room to speak")
-        return prompt, room
+        self._request(0, request)
 
     def speak(self, request: SegmentRequest, max_frames: int | None = None) -> Job:
-        family, sampling = self.family, request.sampling
-        prompt, room = self.prompt(request)
-        segment_id, segment = self._open()
-        self.engine.inbox.put(
-            Request(
-                id=segment_id,
-                prompt=prompt,
-                max_steps=min(max_frames or self._max_frames(request), room) + family.delay_steps,
-                fixed_length=self.config.random_weights,
-                random_key=random_key(sampling.seed, request.index),
-                temperature=family.temperature if sampling.temperature is None else sampling.temperature,
-                top_k=family.top_k if sampling.top_k is None else sampling.top_k,
-                top_p=family.top_p if sampling.top_p is None else sampling.top_p,
-                logprobs=request.logprobs,
-                word_times=request.word_times,
-                dry_at_s=request.dry_at_s,
-                speed=request.speed,
-            )
-        )
+        segment_id = next(self._ids)
+        first = self._request(segment_id, request, max_frames)
+        segment = self._open(segment_id)
+        segment.feed = partial(self._feed, segment_id, request)
+        if first:
+            self.engine.inbox.put(first)
+        else:
+            self._unstarted.add(segment_id)
         return segment
 
     async def encode(self, samples: np.ndarray, text: str) -> VoicePrompt:
         """`samples` are mono float32 at `info.reference_sample_rate`."""
-        clip_id, job = self._open()
-        self._encoder.inbox.put(EncodeJob(clip_id, samples))
-        encoded = await job.finish()
-        return VoicePrompt(text, encoded.frames, encoded.vector)
+        return replace(await self._encode(samples, None), text=text)
+
+    async def adopt(self, speech: VoicePrompt, samples: np.ndarray) -> VoicePrompt:
+        """A voice from a segment that the model has spoken."""
+        return await self._encode(samples, speech) if self.family.cloner else speech
 
     def stats(self) -> Stats:
         return replace(self.engine.stats, vocoder_streams=self.vocoder.stream_count)
 
-    def _max_frames(self, request: SegmentRequest) -> int:
-        if not self.config.random_weights:
-            return self.family.max_frames(request.text)
-        seconds = len(request.text) / RANDOM_CHARS_PER_SECOND
-        return self.config.random_frames or max(1, round(seconds * self.family.frames_per_second))
+    def _feed(self, segment_id: int, request: SegmentRequest, feed: Feed) -> None:
+        if segment_id not in self._jobs:
+            return
+        try:
+            grown = self._request(
+                segment_id, replace(request, text=feed.text, layout="live" if feed.is_last else "growing")
+            )
+        except Exception as error:
+            return self._deliver([Delivery(segment_id, as_speech_error(error))])
+        if grown and segment_id in self._unstarted:
+            self._unstarted.remove(segment_id)
+            self.engine.inbox.put(grown)
+        elif grown:
+            self.engine.inbox.put(Grown(segment_id, grown.prompt, grown.max_steps))
+
+    async def _encode(self, samples: np.ndarray, speech: VoicePrompt | None) -> VoicePrompt:
+        with self._open(clip_id := next(self._ids)) as job:
+            self._encoder.inbox.put(EncodeJob(clip_id, samples, speech))
+            return (await job.next_event()).reference
 
     @contextmanager
     def _thread_setting(self, graphs: GraphRunner) -> Iterator[None]:
@@ -133,24 +123,24 @@ class Pipeline:
         with graphs.active():
             yield
 
-    def _open(self) -> tuple[int, Job]:
+    def _open(self, job_id: int) -> Job:
         if self._cause:
             raise SpeechError("internal", self._cause)
-        segment_id = next(self._ids)
-        self._segments[segment_id] = Job(partial(self._cancel, segment_id))
-        return segment_id, self._segments[segment_id]
+        job = self._jobs[job_id] = Job(partial(self._cancel, job_id))
+        return job
 
     def _cancel(self, segment_id: int) -> None:
-        if self._segments.pop(segment_id, None):
+        self._unstarted.discard(segment_id)
+        if self._jobs.pop(segment_id, None):
             for actor in (self.engine, self.vocoder, self._encoder):
                 actor.inbox.put(Drop(segment_id))
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            if segment := self._segments.get(delivery.id):
+            if segment := self._jobs.get(delivery.id):
                 event = delivery.event
-                if isinstance(event, Ending):
-                    del self._segments[delivery.id]
+                if isinstance(event, Ending | Encoded):
+                    del self._jobs[delivery.id]
                 elif isinstance(event, SpeechError):
                     self._cancel(delivery.id)  # if the vocoder failed it, the engine does not know
                 segment.deliver(Failed(event.code, event.message) if isinstance(event, SpeechError) else event)
@@ -161,4 +151,4 @@ class Pipeline:
 
     def _end_all(self, cause: str) -> None:
         self._cause = self._cause or cause
-        self._deliver([Delivery(segment_id, SpeechError("internal", cause)) for segment_id in self._segments])
+        self._deliver([Delivery(segment_id, SpeechError("internal", cause)) for segment_id in self._jobs])

@@ -4,12 +4,21 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 Reason = Literal["stop", "length"]
 WordTimes = Literal["attention", "estimated"]
+# How a segment's text enters the model. "whole" is all of it before the first frame, and "live" is a token with each
+# frame. "growing" is "live" with text that is still arriving, in `Feed`s.
+Layout = Literal["whole", "live", "growing"]
 
 # Audio that stays below this, -50 dBFS, is not heard as speech.
 SILENCE_PEAK = 0.003
+
+
+def text_weight(text: str) -> int:
+    """How long a text may take to say, in English letters. A CJK character is a syllable, and a digit is a word."""
+    return len(text.encode()) + 3 * sum(map(str.isdigit, text))
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):
@@ -23,6 +32,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     # Where word times come from. They are estimates unless an attention head follows the text.
     word_times: WordTimes = "estimated"
     # None unless the model takes live text: a token with each frame. Then, where such a segment's word times come from.
+    # Only a voice with no transcript gains by it, as a transcript's tokens go in first.
     live_text: WordTimes | None = None
     # Regular expressions: inline tags to keep whole, and those of them to repeat at the start of each later segment.
     tags: str | None = None
@@ -51,7 +61,7 @@ class Encoded(Struct, frozen=True, tag=True):
 
     reference: VoicePrompt
     seconds: float
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
@@ -61,6 +71,9 @@ class Sampling(Struct, frozen=True, kw_only=True):
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
+
+    def over(self, defaults: "Sampling") -> "Sampling":
+        return replace(defaults, **{name: value for name, value in asdict(self).items() if value is not None})
 
 
 class SegmentRequest(Struct, frozen=True, kw_only=True):
@@ -77,13 +90,11 @@ class SegmentRequest(Struct, frozen=True, kw_only=True):
     # When the listener runs out of earlier audio, on time.monotonic(); None before a turn's first audio.
     dry_at_s: float | None = None
     speed: float = 1.0
-    # "whole" is for any model. The other two use the model's layout for live text, and a "growing" segment gets the
-    # rest of its text from `Feed`s.
-    layout: Literal["whole", "live", "growing"] = "whole"
+    layout: Layout = "whole"
 
 
 class Feed(Struct, frozen=True):
-    """All of a growing segment's text so far, which is at most `max_segment_chars` bytes of UTF-8.
+    """All of a growing segment's text so far, whose `text_weight` is at most `max_segment_chars`.
 
     Its last word may go on, unless a space follows it. Apart from that space, a later feed only adds to the text.
     """
@@ -113,8 +124,6 @@ class Ending(Struct, tag=True):
     reason: Reason
     engine_seconds: float
     frames: np.ndarray
-    # Of an encoded clip: see `VoicePrompt`.
-    vector: np.ndarray | None = None
 
 
 class Stats(Struct, kw_only=True):

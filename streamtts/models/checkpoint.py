@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from streamtts.config.pipeline import SolverConfig
+from streamtts.config.pipeline import PipelineConfig
 from streamtts.link.errors import StartupError
+from streamtts.link.speech import VoicePrompt
 from streamtts.models.layers.weights import Weights
 from streamtts.models.tokenizer import BPE_FILES, JSON_FILES, RandomTokenizer, TextTokenizer
 from streamtts.ops.reference import Ops
@@ -30,7 +32,8 @@ class Checkpoint:
     codec_dtype: torch.dtype = torch.float32  # for the decoder; reference encoders run in float32
     ops: Ops = field(default_factory=Ops)
     fp8: bool = False
-    solver: SolverConfig = field(default_factory=SolverConfig)
+    # For a family that has config keys of its own.
+    server_config: PipelineConfig = field(default_factory=PipelineConfig)
     # The files opened so far. The loader refuses any tensor in them that the family neither took nor skipped.
     opened: dict[str, Weights] = field(default_factory=dict)
 
@@ -51,6 +54,12 @@ class Checkpoint:
             return RandomTokenizer()
         paths = map(self.path, files)
         return TextTokenizer.from_bpe(*paths) if files == BPE_FILES else TextTokenizer.from_json(*paths)
+
+    def voices(self) -> dict[str, VoicePrompt]:
+        """Those in voices.json, if there is one."""
+        if self.folder is None or not (self.folder / "voices.json").is_file():
+            return {}
+        return {name: VoicePrompt(x["text"], np.array(x["codes"])) for name, x in self.json("voices.json", {}).items()}
 
     def path(self, file: str) -> Path:
         if self.folder is None or not (self.folder / file).is_file():

@@ -5,19 +5,28 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from streamtts.link.errors import StartupError
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
 from streamtts.models.fish.family import Fish
 from streamtts.models.higgs.family import Higgs
+from streamtts.models.nano import family as nano
 from streamtts.models.qwen3.family import Qwen3
 from streamtts.models.voxcpm.family import VoxCPM
 from streamtts.ops.device import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
-FAMILIES: list[type[Family]] = [Higgs, Fish, VoxCPM, Qwen3]
-NANO = Path(__file__).parent / "nano" / "checkpoint"
+# The first that matches a config.json takes it.
+FAMILIES: list[type[Family]] = [nano.Nano, Higgs, Fish, VoxCPM, Qwen3]
+BUNDLED = {"nano": nano.FOLDER}
+
+
+def local_folder(model: str) -> Path | None:
+    folder = BUNDLED.get(model.lower()) or Path(model).expanduser()
+    return folder if folder.is_dir() else None
 
 
 def find(model: str, random_weights: bool = False) -> Checkpoint:
@@ -26,10 +35,10 @@ def find(model: str, random_weights: bool = False) -> Checkpoint:
         for family in FAMILIES:
             if model in family.hub_ids:
                 return Checkpoint(model, family.released_config(model), None)
-    folder = NANO if model == "nano" else Path(model).expanduser()
-    name = folder.resolve().name if folder.is_dir() else model
-    if not folder.is_dir():
-        folder = _download(model, with_weights=not random_weights)
+    if folder := local_folder(model):
+        name = model.lower() if model.lower() in BUNDLED else folder.resolve().name
+    else:
+        name, folder = model, _download(model, with_weights=not random_weights)
     return Checkpoint(name, _read_config(folder), None if random_weights else folder)
 
 
@@ -47,12 +56,19 @@ def build(checkpoint: Checkpoint) -> Family:
     return family
 
 
+def sketch(model: str) -> tuple[Family, Checkpoint]:
+    """The model's shapes alone, from its config.json and with no weights."""
+    checkpoint = find(model, random_weights=True)
+    checkpoint.device = torch.device("meta")
+    return build(checkpoint), checkpoint
+
+
 def _family_of(config: dict[str, Any]) -> type[Family]:
     for family in FAMILIES:
         if family.matches(config):
             return family
-    known = ", ".join(family.hub_ids[0] for family in FAMILIES)
-    raise StartupError(f"config.json describes no model that streamtts serves; it serves nano, {known}")
+    known = ", ".join([*BUNDLED, *(family.hub_ids[0] for family in FAMILIES if family.hub_ids)])
+    raise StartupError(f"config.json describes no model that streamtts serves; it serves {known}")
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -79,7 +95,7 @@ def _download(repo: str, with_weights: bool) -> Path:
                 shards = shard_names(fetch(INDEX))
             except EntryNotFoundError:
                 shards = [MODEL]
-            for file in (*family.tokenizer_files, *shards, *family.extra_files):
+            for file in (*family.files, *shards):
                 fetch(file)
     except StartupError:
         raise

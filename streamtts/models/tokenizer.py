@@ -67,6 +67,14 @@ class TextTokenizer:
         add_plain(len(text))
         return tokens
 
+    def settled(self, text: str) -> Tokens:
+        """The tokens that no later text can change: those of every pre-token but the last."""
+        # A run of white space is split by what follows it, so only its first character counts.
+        encoding = self.plain.encode(text[: len(text.rstrip()) + 1], add_special_tokens=False)
+        words = encoding.word_ids
+        count = words.index(words[-1]) if words else 0
+        return Tokens(encoding.ids[:count], [end for _, end in encoding.offsets[:count]])
+
 
 class RandomTokenizer:
     """Goes with random weights: two tokens for five characters, which is more than a real one gives."""
@@ -75,7 +83,11 @@ class RandomTokenizer:
         return crc32(token.encode()) % 32
 
     def encode(self, text: str, tags: str | None = None) -> list[int]:
-        return [self.special(text[i // 2 : i // 2 + 3]) for i in range(0, 2 * len(text), 5)]
+        return [self.special(text[i // 2]) for i in range(0, 2 * len(text), 5)]
 
     def split(self, text: str, tags: str | None = None) -> Tokens:
         return Tokens(self.encode(text), [min(i // 2 + 3, len(text)) for i in range(0, 2 * len(text), 5)])
+
+    def settled(self, text: str) -> Tokens:
+        """Like a real one's, its last word waits for a space."""
+        return self.split(text[: max(0, text.rfind(" "))].rstrip())

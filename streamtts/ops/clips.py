@@ -1,4 +1,4 @@
-"""Runs a reference encoder at a few fixed lengths. Every clip has a length of its own, and a new shape is dear."""
+"""Runs a reference encoder at a few fixed lengths. cuDNN takes up to 700 ms to plan for each new length."""
 
 from collections.abc import Callable
 

@@ -190,6 +190,23 @@ class Ops:
     def attend_fp8(self, q: Tensor, pool: Tensor, paging: Paging) -> Scaled:
         return quantize(self.attend(q, pool, paging))
 
+    def locate(self, q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:
+        """Finds the token of its text that each of q's first tokens attends to most, by heads from `first_head` on.
+
+        `texts` is int32 [slots, 2]: the position and the length of each slot's text. Results count from that position,
+        and fill int32 `out` [tokens, heads]. Text past the query's own position is not looked at. No text gives 0.
+        """
+        tokens, heads = min(len(q), len(out)), out.shape[1]
+        slots, device = paging.slots[:tokens], q.device
+        start, length = texts[slots, :, None, None].unbind(1)
+        length = length.minimum(paging.positions[:tokens, None, None] + 1 - start)
+        kv_heads = torch.arange(first_head, first_head + heads, device=device) // (q.shape[1] // pool.shape[2])
+        keys = pool[paging.table[slots, None, : paging.context], 0, kv_heads[:, None]]
+        scores = (keys @ q[:tokens, first_head : first_head + heads, :, None])[..., 0]
+        places = torch.arange(paging.context, device=device) - start
+        best = scores.masked_fill((places < 0) | (places >= length), -torch.inf).argmax(2)
+        out[:tokens] = (best - start[:, 0]).clamp_min(0)
+
     def attend_short(
         self,
         qkv: Tensor,

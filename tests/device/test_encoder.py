@@ -9,17 +9,14 @@ from streamtts.device.encoder.actor import EncodeJob, Encoder
 from streamtts.device.engine.messages import Drop
 from streamtts.ops.clips import ClipRunner
 from streamtts.ops.graphs import GraphRunner
+from tests.fake import INFO
 
 CPU = GraphRunner(torch.device("cpu"), 0)
 
 
 def test_an_aborted_clip_is_never_encoded():
     encoded = []
-    family = SimpleNamespace(
-        prepare_clip=lambda samples: samples,
-        speaker_encoder=None,
-        encode=lambda clip, run: encoded.append(clip) or clip,
-    )
+    family = SimpleNamespace(info=INFO, cloner=SimpleNamespace(clone=lambda clip, run: encoded.append(clip)))
     encoder = Encoder(family, CPU)
     encoder.outbox = Mailbox()
     for message in [*(EncodeJob(i, np.full(1, i, "f")) for i in range(4)), Drop(0), Drop(2), Drop(99)]:
@@ -53,3 +50,11 @@ def test_tf32_is_turned_off(flags):
     flags.allow_tf32 = True
     ClipRunner(CPU, 1000)
     assert not flags.allow_tf32
+
+
+def test_a_model_with_no_cloner_refuses_a_clip():
+    encoder = Encoder(SimpleNamespace(info=INFO, cloner=None), CPU)
+    encoder.outbox = Mailbox()
+    encoder.receive(EncodeJob(0, np.ones(9, "f")))
+    encoder.work()
+    assert [delivery.event.code for (delivery,) in encoder.outbox.drain(wait=False)] == ["unsupported"]

@@ -55,23 +55,27 @@ def test_engine_graphs_equal_eager_runs_at_every_bucket(name):
                 replays = runner.graphs.replays
                 with patch.object(runner.graphs, "_graphs", graphs):
                     results.append((runner.resolve(runner.launch(batch)).frames, runner._hidden[:tokens].clone()))
-                embeds = bool(batch.chunks and family.embed_codes)
-                assert runner.graphs.replays - replays == (2 + embeds if graphs else 0)
+                assert runner.graphs.replays - replays == (2 + bool(batch.chunks) if graphs else 0)
             assert torch.equal(results[0][1], results[1][1]), tokens
             assert np.array_equal(results[0][0], results[1][0]), tokens
 
 
 def random_frames(family, *shape):
-    rng, shape = np.random.default_rng(0), (*shape, *family.frame_shape)
+    rng, shape = np.random.default_rng(0), (*shape, *family.codec.frame_shape)
     return (
-        rng.normal(size=shape).astype("f") if family.frame_dtype.is_floating_point else rng.integers(1024, size=shape)
+        rng.normal(size=shape).astype("f")
+        if family.codec.frame_dtype.is_floating_point
+        else rng.integers(1024, size=shape)
     )
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_vocoder_graphs_equal_eager_runs_at_every_bucket(name):
     _, family = load(name)
-    decoder, frames = StreamDecoder(family, GraphRunner(DEVICE, 128), MAX_ROWS), random_frames(family, MAX_ROWS, 32)
+    decoder, frames = (
+        StreamDecoder(family.codec, GraphRunner(DEVICE, 128), MAX_ROWS),
+        random_frames(family, MAX_ROWS, 32),
+    )
     with decoder.graphs.active():
         decoder.capture(8)
         for rows in doublings(MAX_ROWS):
@@ -80,7 +84,8 @@ def test_vocoder_graphs_equal_eager_runs_at_every_bucket(name):
                 for graphs in (decoder.graphs._graphs, {}):
                     with patch.object(decoder.graphs, "_graphs", graphs):
                         for start, length in [(0, 8), (8, 8), (16, width)]:
-                            chunks = decoder.decode([Excerpt(row, frames[row], start, length) for row in range(rows)])
+                            feeds = [Excerpt(row, frames[row], start, length) for row in range(rows)]
+                            chunks = decoder.resolve(decoder.launch(feeds))
                     results.append(np.concatenate(chunks))
                 assert results[0].any()
                 assert np.array_equal(*results)
@@ -90,8 +95,8 @@ def test_vocoder_graphs_equal_eager_runs_at_every_bucket(name):
 def hidden_states(config, family):
     """Of a prefill, then of decode steps on set inputs, alone and in batches: sampling would amplify rounding."""
     runner, states = build_engine(config, family, DEVICE, 40, 1024).runner, []
-    inputs = torch.randn(40, family.input_width, generator=torch.Generator().manual_seed(0))
-    inputs[:, family.stacks[0].shape.width :] = 0
+    inputs = torch.randn(40, family.lm.input_width, generator=torch.Generator().manual_seed(0))
+    inputs[:, family.lm.stacks[0].shape.width :] = 0
     with runner.graphs.active():
         sequences = [prefill(runner, 0, CONTEXT, 256, SHARED)]
         states.append(runner._hidden[: CONTEXT - 1].clone())
@@ -124,12 +129,12 @@ def test_streamed_audio_agrees_with_one_plain_pass_in_float32(name):
         whole = plain.codec.decode(torch.tensor(frames, device=DEVICE)).values[..., 0].clamp(-1, 1).cpu()
     del plain
     _, family = load(name)
-    decoder = StreamDecoder(family, GraphRunner(DEVICE, 0), 3)
+    decoder = StreamDecoder(family.codec, GraphRunner(DEVICE, 0), 3)
     streamed, fed, rng = [[], [], []], [0, 0, 0], np.random.default_rng(0)
     with decoder.graphs.active():
         while rows := [row for row in range(3) if sum(map(len, streamed[row])) < 30 * family.codec.samples_per_frame]:
             feeds = [Excerpt(row, frames[row], fed[row], min(int(rng.integers(1, 9)), 40 - fed[row])) for row in rows]
-            for feed, chunk in zip(feeds, decoder.decode(feeds)):
+            for feed, chunk in zip(feeds, decoder.resolve(decoder.launch(feeds))):
                 streamed[feed.slot].append(chunk)
                 fed[feed.slot] += feed.length
     error = distance(np.array([np.concatenate(chunks) for chunks in streamed]), whole)
@@ -143,22 +148,22 @@ def test_a_compiled_step_in_a_graph_agrees_with_an_eager_one(name):
 
     def step(hidden, uniform):
         ones = uniform.new_ones(len(hidden))
-        state = ones.new_zeros(len(hidden), family.state_width).long()
-        made = family.step(hidden, Rows(ones.long(), state, uniform, ones, 30 * ones, 0.8 * ones))
+        state = ones.new_zeros(len(hidden), family.lm.state_width).long()
+        made = family.lm.step(hidden, Rows(ones.long(), state, uniform, ones, 30 * ones, 0.8 * ones))
         return made.draws[1][0] if made.draws else made.frame  # later logits follow draws, which rounding can change
 
     with graphs.active():
         inputs = [
             (
-                torch.randn(rows, family.hidden_width, generator=generator).to(DEVICE, family.text_table.dtype),
-                torch.rand(rows, family.draws, generator=generator).to(DEVICE),
+                torch.randn(rows, family.lm.hidden_width, generator=generator).to(DEVICE, family.lm.text_table.dtype),
+                torch.rand(rows, family.lm.draws, generator=generator).to(DEVICE),
             )
             for rows in (4, 1)
         ]
         wanted = [step(*pair) for pair in inputs]
-        compile_targets(family, family.compile_targets)
+        compile_targets(family.lm, family.lm.compile_targets)
         for pair, want in zip(inputs, wanted):
             graphs.capture(step, *pair)
             assert distance(graphs.run(step, *pair), want) < 0.05
     assert graphs.replays == 2
-    assert all(getattr(family, target).compiled for target in family.compile_targets)
+    assert all(getattr(family.lm, target).compiled for target in family.lm.compile_targets)

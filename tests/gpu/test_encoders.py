@@ -35,14 +35,14 @@ def test_a_clip_of_any_length_is_encoded_as_by_plain_pytorch(name):
         got, replays = [], encoder.graphs.replays
         for samples in clips:
             began_s = time.perf_counter()
-            got.append(family.encode(samples, encoder._run))
+            got.append(family.cloner.encode(samples, encoder._run))
             print(f"{name}: {len(got[-1])} frames in {1e3 * (time.perf_counter() - began_s):.1f} ms")
         assert encoder.graphs.replays - replays >= len(clips) - 1
         with (
             torch.backends.cudnn.flags(enabled=False),
             patch.multiple("streamtts.ops.triton.conv.FusedConvOps", pad=Ops.pad, convolve=Ops.convolve),
         ):
-            wanted = [family.encode(samples.to(DEVICE)).cpu() for samples in clips]
+            wanted = [family.cloner.encode(samples.to(DEVICE)).cpu() for samples in clips]
     assert [x.shape for x in got] == [x.shape for x in wanted]
     got, wanted = torch.cat(got), torch.cat(wanted)
     if got.is_floating_point():

@@ -23,7 +23,7 @@ def nano():
 def test_the_shipped_head_walks_each_text_of_a_batch_in_graphs_with_no_host_sync(nano):
     driver = Driver(nano, slots=16, head=heads.SHIPPED[heads.fingerprint(nano)])
     graphs, voices = driver.engine.runner.graphs, list(nano.voices.values())
-    fields = {"temperature": nano.temperature, "top_k": nano.top_k, "word_times": True}
+    fields = {"temperature": nano.lm.sampling.temperature, "top_k": nano.lm.sampling.top_k, "word_times": True}
     with graphs.active():
         ids = [driver.submit(text, voices[i % 3], random_key=i, **fields) for i, text in enumerate(SENTENCES[:24])]
         torch.cuda.set_sync_debug_mode("error")

@@ -23,7 +23,6 @@ from streamtts.ops.triton import conv as fused_conv
 from streamtts.ops.triton import fp8 as fused_fp8
 from streamtts.ops.triton import operations as fused
 from streamtts.ops.triton import paged as fused_paged
-from streamtts.ops.triton.kernels import locate as probe
 from tests.gpu.models import MODELS
 
 META = torch.device("meta")
@@ -34,21 +33,21 @@ def launch_everything(model, fp8):
     checkpoint.device, checkpoint.ops, checkpoint.fp8 = META, fused.FusedOps(), fp8
     checkpoint.dtype, checkpoint.codec_dtype = torch.bfloat16, torch.float16
     family = registry.build(checkpoint)
-    for stack in family.stacks:
+    for stack in family.lm.stacks:
         del stack.layers[1:]
-    backbone = NativeBackbone(family.stacks, family.context, 64, 64)
-    Probe(family, backbone, 64, [Head(0, 1)])
+    backbone = NativeBackbone(family.lm.stacks, family.lm.context, 64, 64)
+    Probe(family.lm, backbone, 64, [Head(0, 1)])
     with META:
         for size in (80,) if fp8 else (1, 8, 80):
             ints, settings = torch.empty(size, dtype=torch.int32), torch.empty(3, size)
-            inputs = torch.empty(size, family.input_width, dtype=torch.bfloat16)
-            hidden = family.forward(inputs, backbone.bind(ints, ints, family.context, ()))
-            state = torch.empty(size, family.state_width, dtype=torch.int64)
-            family.step(hidden, Rows(ints.long(), state, torch.empty(size, family.draws), *settings))
-            frames = torch.empty(size, 1, *family.frame_shape, dtype=family.frame_dtype)
+            inputs = torch.empty(size, family.lm.input_width, dtype=torch.bfloat16)
+            hidden = family.lm.forward(inputs, ints, backbone.bind(ints, ints, family.lm.context, ()))
+            state = torch.empty(size, family.lm.state_width, dtype=torch.int64)
+            family.lm.step(hidden, Rows(ints.long(), state, torch.empty(size, family.lm.draws), *settings))
+            frames = torch.empty(size, 1, *family.codec.frame_shape, dtype=family.codec.frame_dtype)
             family.codec.decode(frames, Chunk(StreamState(64), Clock(ints, ints, ints, ints, 1)))
         if model == MODELS["voxcpm"]:  # its encoder has every kind of layer
-            family.encode(torch.empty(5 * family.info.reference_sample_rate))
+            family.cloner.encode(torch.empty(5 * family.info.reference_sample_rate))
 
 
 def main(capability):
@@ -67,7 +66,7 @@ def main(capability):
         needed = kernel.warmup(*args, grid=grid, **options, **overlap).metadata.shared
         shared_bytes[kernel.__name__] = max(needed, shared_bytes.get(kernel.__name__, 0))
 
-    fused.launch = fused_conv.launch = fused_fp8.launch = fused_paged.launch = probe.launch = compile_only
+    fused.launch = fused_conv.launch = fused_fp8.launch = fused_paged.launch = compile_only
     for model in MODELS.values():
         launch_everything(model, fp8=False)
     if capability >= 89:

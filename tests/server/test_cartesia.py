@@ -162,7 +162,7 @@ async def test_an_engine_failure_is_an_error_and_the_socket_carries_on(nano, soc
     await socket.send("a", LONG_TEXT)
     await socket.until("a", "chunk")
     with monkeypatch.context() as patch:
-        patch.setattr(nano.pipeline.family, "step", lambda *_: 1 / 0)
+        patch.setattr(nano.pipeline.family.lm, "step", lambda *_: 1 / 0)
         error = await socket.ending("a")
     assert (error["error_code"], error["status_code"]) == ("internal", 500)
     await socket.send("b", "Hello.")

@@ -117,7 +117,7 @@ async def test_a_stuck_voice_directory_holds_up_no_reply_or_open_socket_in_a_bui
 
 
 def test_a_voice_whose_transcript_leaves_no_room_to_speak_is_not_stored(cloner, monkeypatch):
-    monkeypatch.setattr(cloner.pipeline.family, "context", 600)
+    monkeypatch.setattr(cloner.pipeline.family.lm, "context", 600)
     reply = upload(cloner, record(), "a z " * 1000)
     assert reply.json()["error"]["code"] == "too_long" and "no room to speak" in reply.text
     assert '"new"' not in httpx.get(cloner.url + VOICES).text

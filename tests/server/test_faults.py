@@ -85,7 +85,7 @@ async def test_a_bug_in_a_turn_fails_that_turn_and_is_logged_without_its_text(na
 
     async with connect(nano) as wire:
         with monkeypatch.context() as patch:
-            patch.setattr(nano.pipeline.family, "prompt", prompt)
+            patch.setattr(nano.pipeline.family.lm, "prompt", prompt)
             failed = await wire.speak("swordfish")
         assert (await wire.speak("Hello.")).outcome == "stop"
     assert failed.outcome == "internal"

@@ -90,7 +90,9 @@ async def test_fronts_share_one_admission_and_one_set_of_metrics(split, monkeypa
 async def test_a_clip_is_encoded_once_for_all_fronts(split, monkeypatch):
     server, fronts = split
     family, clips = server.pipeline.family, []
-    monkeypatch.setattr(family, "encode", lambda *given, encode=family.encode: clips.append(given) or encode(*given))
+    monkeypatch.setattr(
+        family, "encode", lambda *given, encode=family.cloner.encode: clips.append(given) or encode(*given)
+    )
     reference = {"audio": base64.b64encode(record()).decode(), "text": "hello"}
     async with one_socket_on_each(server, fronts) as wires:
         first, second = [await wire.speak("Hello.", reference=reference) for wire in wires]

@@ -43,8 +43,8 @@ def events(body):
 
 def fail_segment(server, monkeypatch, index):
     """The engine fails each step from a turn's segment of this index on."""
-    requests, step = record_requests(server, monkeypatch), server.pipeline.family.step
-    monkeypatch.setattr(server.pipeline.family, "step", lambda *a: step(*a) if len(requests) <= index else 1 / 0)
+    requests, step = record_requests(server, monkeypatch), server.pipeline.family.lm.step
+    monkeypatch.setattr(server.pipeline.family.lm, "step", lambda *a: step(*a) if len(requests) <= index else 1 / 0)
 
 
 @pytest.mark.parametrize(

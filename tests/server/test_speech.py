@@ -107,14 +107,14 @@ async def test_a_voice_with_no_reference_adopts_its_first_five_seconds(unvoiced,
 def never_stop(server, monkeypatch):
     """Has the model repeat one frame for ever."""
     family = server.pipeline.family
-    step, frame = family.step, torch.tensor(server.pipeline.voices["default"].frames[8])
+    step, frame = family.lm.step, torch.tensor(server.pipeline.voices["default"].frames[8])
 
     def endless(hidden, rows):
         result = step(hidden, rows)
-        valid = rows.steps >= family.delay_steps
+        valid = rows.steps >= family.lm.delay_steps
         return result._replace(frame=frame.expand_as(result.frame), valid=valid, done=torch.zeros_like(valid))
 
-    monkeypatch.setattr(family, "step", endless)
+    monkeypatch.setattr(family.lm, "step", endless)
 
 
 async def test_a_model_that_babbles_is_cut_off_by_text_length_and_the_turn_goes_on(unvoiced, monkeypatch):

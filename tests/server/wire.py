@@ -156,7 +156,7 @@ class Gate:
         self.is_holding = False
         self._allowed = float("inf")
         self._changed = threading.Condition()
-        step = server.pipeline.family.step
+        step = server.pipeline.family.lm.step
 
         def gated(*arguments):
             with self._changed:
@@ -165,7 +165,7 @@ class Gate:
                 self.steps += 1
             return step(*arguments)
 
-        monkeypatch.setattr(server.pipeline.family, "step", gated)
+        monkeypatch.setattr(server.pipeline.family.lm, "step", gated)
 
     def allow(self, steps):
         with self._changed:

@@ -1,6 +1,7 @@
 """An inbox, an outbox, and state that only the actor's own thread touches."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
@@ -18,6 +19,8 @@ class Actor(ABC, Generic[In, Out]):
         self.inbox: Mailbox[In | None] = Mailbox()  # None stops the actor
         # The number of the batch that it is working on, for the supervisor to tell a hang by.
         self.batch: int | None = None
+        # On time.monotonic(): when an idle actor works again though no message has come. `work` keeps it current.
+        self.wake_at_s = math.inf
 
     @abstractmethod
     def receive(self, message: In) -> None: ...
@@ -29,7 +32,7 @@ class Actor(ABC, Generic[In, Out]):
     def run(self) -> None:
         busy = False
         for batch in itertools.count():
-            for message in self.inbox.drain(wait=not busy):
+            for message in self.inbox.drain(wait=not busy, until_s=self.wake_at_s):
                 if message is None:
                     return
                 self.receive(message)

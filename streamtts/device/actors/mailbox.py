@@ -1,9 +1,11 @@
 """Unbounded queues: work is bounded at admission, so that no put ever blocks a shared actor."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -23,8 +25,13 @@ class Mailbox(Generic[T]):
     def put(self, message: T) -> None:
         self._queue.put(message)
 
-    def drain(self, wait: bool) -> list[T]:
-        messages = [self._queue.get()] if wait else []
+    def drain(self, wait: bool, until_s: float = math.inf) -> list[T]:
+        """With `wait`, blocks for the first message, but not past `until_s` on time.monotonic()."""
+        timeout_s = None if until_s == math.inf else max(0.0, until_s - time.monotonic())
+        try:
+            messages = [self._queue.get(timeout=timeout_s)] if wait else []
+        except Empty:
+            return []
         return messages + [self._queue.get() for _ in range(self._queue.qsize())]
 
 

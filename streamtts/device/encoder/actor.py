@@ -10,7 +10,7 @@ from streamtts.device.actors.actor import Actor
 from streamtts.device.engine.messages import Drop
 from streamtts.device.vocoder.actor import Delivery
 from streamtts.link.errors import SpeechError
-from streamtts.link.speech import Ending
+from streamtts.link.speech import Encoded, VoicePrompt
 from streamtts.models.family import Family
 from streamtts.ops.clips import ClipRunner, RunClip, as_is
 from streamtts.ops.graphs import GraphRunner
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 class EncodeJob(Struct):
     id: int
     samples: np.ndarray
+    # If the samples are the model's own speech: its text and frames.
+    speech: VoicePrompt | None = None
 
 
 class Encoder(Actor[EncodeJob | Drop, list[Delivery]]):
@@ -33,10 +35,10 @@ class Encoder(Actor[EncodeJob | Drop, list[Delivery]]):
         self._family, self.graphs = family, graphs
         self._clips: dict[int, EncodeJob] = {}
         self._run: RunClip = as_is  # a CPU has no graphs, and would pay for padding
-        if graphs.device.type != "cpu" and "reference" in family.info.features:
+        if graphs.device.type != "cpu" and family.cloner:
             runner = ClipRunner(graphs, family.info.reference_sample_rate)
             with graphs.active():
-                self._encode(np.zeros(family.info.reference_sample_rate, np.float32), runner.capture)
+                family.cloner.clone(torch.zeros(family.info.reference_sample_rate), runner.capture)
             self._run = runner.run
 
     def receive(self, message: EncodeJob | Drop) -> None:
@@ -50,7 +52,7 @@ class Encoder(Actor[EncodeJob | Drop, list[Delivery]]):
             return False
         clip = self._clips.pop(next(iter(self._clips)))
         try:
-            delivery = Delivery(clip.id, self._encode(clip.samples, self._run))
+            delivery = Delivery(clip.id, self._encode(clip))
         except SpeechError as refusal:
             delivery = Delivery(clip.id, refusal)
         except Exception as error:
@@ -60,7 +62,9 @@ class Encoder(Actor[EncodeJob | Drop, list[Delivery]]):
         self.outbox.put([delivery])
         return bool(self._clips)
 
-    def _encode(self, samples: np.ndarray, run: RunClip) -> Ending:
-        family, clip = self._family, torch.tensor(self._family.prepare_clip(samples))
-        vector = None if family.speaker_encoder is None else family.speaker_encoder(clip, run).numpy()
-        return Ending("stop", 0.0, family.encode(clip, run).numpy(), vector)
+    def _encode(self, clip: EncodeJob) -> Encoded:
+        cloner, info, samples = self._family.cloner, self._family.info, torch.tensor(clip.samples)
+        if cloner is None:
+            raise SpeechError("unsupported", f"the model {info.name} cannot clone a voice")
+        voice = cloner.adopt(clip.speech, samples, self._run) if clip.speech else cloner.clone(samples, self._run)
+        return Encoded(voice, len(samples) / (info.sample_rate if clip.speech else info.reference_sample_rate))

@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from streamtts.device.actors.actor import Actor
-from streamtts.device.engine.messages import Drawn, Drop, Opened, Request, StepOutput
+from streamtts.device.engine.messages import Drawn, Drop, Grown, Opened, Request, StepOutput
 from streamtts.device.engine.runner import Flight, Runner
-from streamtts.device.engine.scheduler import Scheduler
+from streamtts.device.engine.scheduler import Batch, Scheduler
 from streamtts.link.speech import Stats
 
 log = logging.getLogger(__name__)
 
 
-class Engine(Actor[Request | Drop, StepOutput]):
+class Engine(Actor[Request | Grown | Drop, StepOutput]):
     name = "engine"
 
     def __init__(self, scheduler: Scheduler, runner: Runner, lookahead: bool) -> None:
@@ -27,16 +27,20 @@ class Engine(Actor[Request | Drop, StepOutput]):
         self._opened: list[Opened] = []
         self._publish_stats()
 
-    def receive(self, message: Request | Drop) -> None:
+    def receive(self, message: Request | Grown | Drop) -> None:
         if isinstance(message, Drop):
             self.scheduler.abort(message.id)
+        elif isinstance(message, Grown):
+            if sequence := self.scheduler.grow(message):
+                self.runner.admit(sequence)
         else:
             self._opened.append(Opened(message.id, message.dry_at_s, message.speed, message.prompt.lead_in))
             self.scheduler.submit(message)
 
     def work(self) -> bool:
         self._admit()
-        flight = self._launch()
+        batch = self.scheduler.next_batch()
+        flight = self._launch(batch) if batch else None
         if self.lookahead:
             flight, self._flight = self._flight, flight
         output = StepOutput(self._opened, [], np.empty(0), [], [], 0.0)
@@ -48,7 +52,7 @@ class Engine(Actor[Request | Drop, StepOutput]):
             self.outbox.put(output)
         if not self.scheduler.running:
             self.scheduler.audit()
-        return bool(self.scheduler.running or self.scheduler.waiting)
+        return bool(batch or flight)  # with neither, whatever is running is waiting for text
 
     def _admit(self) -> None:
         while request := self.scheduler.next_waiting():
@@ -59,9 +63,7 @@ class Engine(Actor[Request | Drop, StepOutput]):
             except Exception as error:
                 self.scheduler.abort(request.id, "failed", self._survive(error))
 
-    def _launch(self) -> Flight | None:
-        if (batch := self.scheduler.next_batch()) is None:
-            return None
+    def _launch(self, batch: Batch) -> Flight | None:
         try:
             return self.runner.launch(batch)
         except Exception as error:
@@ -82,9 +84,10 @@ class Engine(Actor[Request | Drop, StepOutput]):
                     lists = codes.astype(int).tolist(), logprobs.tolist(), forced.astype(bool).tolist()
                     output.drawn.append(Drawn(sequence.request.id, *lists))
         if result.attended.size:
+            # The probe's first head is for whole text, and its last for live text.
             output.attended = {
-                request.id: request.prompt.text_ends[token]
-                for sequence, token in zip(sequences, result.attended[:, 0].tolist())
+                request.id: request.prompt.text_ends[whole if request.prompt.layout == "whole" else live]
+                for sequence, whole, live in zip(sequences, *(result.attended[:, head].tolist() for head in (0, -1)))
                 if (request := sequence.request).word_times and request.prompt.text_ends and not sequence.over
             }
         self.scheduler.settle(flight.batch, result.done)

@@ -1,14 +1,12 @@
 """What the engine is sent, and what it sends to the vocoder. Ids never repeat."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
-if TYPE_CHECKING:
-    from streamtts.models.family import Prompt
+from streamtts.link.speech import Sampling
+from streamtts.models.prompt import Prompt
 
 Outcome = Literal["stop", "length", "cancelled", "failed"]
 
@@ -20,13 +18,19 @@ class Request(Struct, kw_only=True):
     # For random weights: ignore the model's stops, and end at `max_steps` as if it had stopped there.
     fixed_length: bool = False
     random_key: int = 0
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
+    sampling: Sampling = Sampling(temperature=0.0, top_k=0, top_p=1.0)
     logprobs: bool = False
     word_times: bool = False
     dry_at_s: float | None = None
     speed: float = 1.0
+
+
+class Grown(Struct):
+    """A growing request has more text. `max_steps` may only fall, as the KV for the first figure is reserved."""
+
+    id: int
+    prompt: Prompt
+    max_steps: int
 
 
 class Drop(Struct):

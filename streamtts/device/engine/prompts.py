@@ -1,12 +1,13 @@
-"""Holds prompts from their admission until they are prefilled, and embeds the chunks that each step takes."""
+"""Embeds the chunks of prompts that each step prefills."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from streamtts.device.engine.scheduler import Batch, Sequence
-from streamtts.models.family import Family
-from streamtts.ops.device import HostBuffer
+from streamtts.device.engine.scheduler import Batch
+from streamtts.models.family import LanguageModel
+from streamtts.models.prompt import Prompt
+from streamtts.ops.device import HostBuffer, upload
 from streamtts.ops.graphs import GraphRunner, bucket
 
 # Most steps prefill a sentence or two.
@@ -16,38 +17,32 @@ USUAL_POSITIONS = 128
 class Prompts:
     """A step's chunks go to `staging` [positions, input_width], one after another."""
 
-    def __init__(self, family: Family, graphs: GraphRunner, staging: Tensor) -> None:
-        self._family, self._graphs, self._staging = family, graphs, staging
+    def __init__(self, lm: LanguageModel, graphs: GraphRunner, staging: Tensor) -> None:
+        self._lm, self._graphs, self._staging = lm, graphs, staging
         self._buckets = sorted({min(USUAL_POSITIONS, len(staging)), len(staging)}) if graphs.enabled else []
-        self._columns = 1 + family.frame_shape[0]
-        # By slot, the first position that is not cached, and the prompt from there: as codes if it can be.
-        self._held: dict[int, tuple[int, np.ndarray | Tensor]] = {}
 
     def capture(self) -> None:
-        for size in reversed(self._buckets) if self._family.embed_codes else ():
-            self._graphs.capture(self._embed, torch.zeros(size, self._columns, dtype=torch.int64))
-
-    def admit(self, sequence: Sequence) -> None:
-        family, prompt, first = self._family, sequence.request.prompt, sequence.fed
-        rest = prompt.codes(first, *family.frame_shape) if family.embed_codes else family.embed(prompt, first)
-        self._held[sequence.slot] = first, rest
+        for size in reversed(self._buckets):
+            self._graphs.capture(self._embed, torch.zeros(size, self._lm.prompt_columns, dtype=torch.int64))
 
     def stage(self, batch: Batch, buffer: HostBuffer) -> None:
-        chunks: list = []
-        for sequence, start, length in batch.chunks:
-            first, rest = self._held[sequence.slot]
-            chunks.append(rest if length == len(rest) else rest[start - first : start - first + length])
-            if start + length == sequence.prompt_length:
-                del self._held[sequence.slot]
-        count = sum(map(len, chunks))
-        if count and self._family.embed_codes:
-            codes, host_codes = buffer.view(bucket(count, self._buckets), self._columns)
-            np.concatenate(chunks, out=host_codes[:count])
-            host_codes[count:].fill(0)
-            self._graphs.run(self._embed, codes)
-        elif count:
-            torch.cat(chunks, out=self._staging[:count])
+        chunks = [(sequence.request.prompt, start, start + length) for sequence, start, length in batch.chunks]
+        if not chunks:
+            return
+        count, at = sum(stop - start for _, start, stop in chunks), 0
+        tokens, host_tokens = buffer.view(bucket(count, self._buckets), self._lm.prompt_columns)
+        np.concatenate([prompt.tokens[start:stop] for prompt, start, stop in chunks], out=host_tokens[:count])
+        host_tokens[count:].fill(0)
+        self._graphs.run(self._embed, tokens)
+        for prompt, start, stop in chunks:
+            self._add_vectors(prompt, start, stop, at)
+            at += stop - start
 
-    def _embed(self, codes: Tensor) -> None:
-        assert self._family.embed_codes
-        self._staging[: len(codes)] = self._family.embed_codes(codes)
+    def _embed(self, tokens: Tensor) -> None:
+        self._staging[: len(tokens)] = self._lm.embed(tokens)
+
+    def _add_vectors(self, prompt: Prompt, start: int, stop: int, at: int) -> None:
+        first, last = prompt.vectors_before(start), prompt.vectors_before(stop)
+        if prompt.vectors is not None and first < last:
+            rows = upload(np.array(prompt.vector_positions[first:last]) + (at - start), self._staging.device)
+            self._staging[rows] += self._lm.embed_vectors(prompt.vectors)[first:last]

@@ -25,6 +25,7 @@ from streamtts.device.engine.randomness import fill_uniform
 from streamtts.device.engine.scheduler import Batch, Sequence
 from streamtts.device.engine.transfers import OUTPUT_SCALARS, ROW_SCALARS, OutputFields, RowFields, TokenFields
 from streamtts.models.family import Family, Rows, Step
+from streamtts.models.prompt import IN_PROMPT, NO_TEXT
 from streamtts.ops.device import Fence, HostBuffer
 from streamtts.ops.graphs import GraphRunner, bucket
 from streamtts.ops.reference import GREEDY_BELOW, Span
@@ -36,7 +37,7 @@ def batch_buckets(largest: int) -> list[int]:
 
 
 class Buffers(NamedTuple):
-    codes: HostBuffer
+    prompts: HostBuffer
     tokens: HostBuffer
     rows: HostBuffer
     output: HostBuffer
@@ -70,17 +71,18 @@ class Runner:
         prefill_chunk: int,
         probe: Probe | None = None,
     ) -> None:
-        self.family, self.backbone, self.graphs, self._slots, self._probe = family, backbone, graphs, slots, probe
-        like, device = family.stacks[0].norm.gain, graphs.device
+        self.lm, self._codec, self.backbone, self.graphs = family.lm, family.codec, backbone, graphs
+        self._slots, self._probe = slots, probe
+        like, device = self.lm.stacks[0].norm.gain, graphs.device
         most_tokens = slots + prefill_chunk
         self.row_buckets = batch_buckets(slots) if graphs.enabled else []
         self.token_buckets = batch_buckets(most_tokens if backbone.graphs_prefill else slots) if graphs.enabled else []
         # Each slot's next input, then scratch slots for padding rows, then this step's prefill chunks.
         self._staging = slots + MAX_PADDING
-        self._inputs = like.new_zeros(self._staging + prefill_chunk, family.input_width)
-        self._hidden = like.new_zeros(most_tokens, family.hidden_width)
-        self._state = like.new_zeros(self._staging, family.state_width, dtype=torch.int64)
-        self._prompts = Prompts(family, graphs, self._inputs[self._staging :])
+        self._inputs = like.new_zeros(self._staging + prefill_chunk, self.lm.input_width)
+        self._hidden = like.new_zeros(most_tokens, self.lm.hidden_width)
+        self._state = like.new_zeros(self._staging, self.lm.state_width, dtype=torch.int64)
+        self._prompts = Prompts(self.lm, graphs, self._inputs[self._staging :])
         self._attended = probe.attended if probe else like.new_zeros(slots, 0, dtype=torch.int32)
         # For each slot, the row fields that stay the same from step to step.
         self._settings = np.zeros((ROW_SCALARS, self._staging), np.float32)
@@ -95,7 +97,7 @@ class Runner:
     def capture(self) -> None:
         """Largest first, so that the smaller graphs fit in the pool's memory."""
         for size in reversed(self.row_buckets):
-            rows = np.empty((ROW_SCALARS + self.family.draws, size), np.float32)
+            rows = np.empty((ROW_SCALARS + self.lm.draws, size), np.float32)
             self._fill_rows(rows, np.arange(size), [0] * size, [1] * size)
             self.graphs.capture(self._step, torch.from_numpy(rows))
         for context in self.backbone.graph_contexts:
@@ -106,11 +108,12 @@ class Runner:
         self._prompts.capture()
 
     def admit(self, sequence: Sequence) -> None:
-        request, slot = sequence.request, sequence.slot
-        self._prompts.admit(sequence)
-        settings = RowFields.of(self._settings)
-        settings.temperature[slot], settings.top_p[slot] = request.temperature, request.top_p
-        settings.top_k[slot], settings.fixed_length[slot] = min(request.top_k, 1 << 24), request.fixed_length
+        """Also called again whenever the request's text has grown."""
+        request, slot, settings = sequence.request, sequence.slot, RowFields.of(self._settings)
+        sampling, prompt = request.sampling, request.prompt
+        settings.temperature[slot], settings.top_p[slot] = sampling.temperature, sampling.top_p
+        settings.top_k[slot], settings.fixed_length[slot] = min(sampling.top_k or 0, 1 << 24), request.fixed_length
+        settings.text_steps[slot] = np.inf if prompt.layout == "growing" else len(prompt.live_ids)
         self._random_keys[slot], self._wants_logprobs[slot] = request.random_key, request.logprobs
         if self._probe:
             self._probe.admit(slot, request)
@@ -121,11 +124,11 @@ class Runner:
         self.backbone.commit()
         if self._probe:
             self._probe.texts.send()
-        self._prompts.stage(batch, buffers.codes)
+        self._prompts.stage(batch, buffers.prompts)
         self._launch_forward(batch, slots, buffers.tokens)
         count, output, drawn = len(batch.steps), np.empty((0, OUTPUT_SCALARS), np.float32), None
         if count:
-            rows, host_rows = buffers.rows.view(ROW_SCALARS + self.family.draws, bucket(count, self.row_buckets))
+            rows, host_rows = buffers.rows.view(ROW_SCALARS + self.lm.draws, bucket(count, self.row_buckets))
             self._fill_rows(host_rows, slots[:count], batch.steps, batch.lengths[:count])
             packed, step = self.graphs.run(self._step, rows)
             output = buffers.output.download(packed)[:count]
@@ -137,10 +140,10 @@ class Runner:
         flight.fence.wait()
         output = OutputFields.of(flight.output, self._attended.shape[1])
         valid, done = output.valid.astype(bool).tolist(), output.done.astype(bool).tolist()
-        frames = output.frame.astype(np.float32 if self.family.frame_dtype.is_floating_point else np.int64)
+        frames = output.frame.astype(np.float32 if self._codec.frame_dtype.is_floating_point else np.int64)
         attended = output.attended.astype(np.intp)
         attended[flight.batch.decoding :] = 0  # the step that ends a prefill is not probed
-        return Result(valid, done, frames.reshape(-1, *self.family.frame_shape), flight.drawn, attended)
+        return Result(valid, done, frames.reshape(-1, *self._codec.frame_shape), flight.drawn, attended)
 
     def _launch_forward(self, batch: Batch, slots: np.ndarray, buffer: HostBuffer) -> None:
         decoding, count, context = batch.decoding, sum(batch.lengths), max(map(add, batch.starts, batch.lengths))
@@ -154,6 +157,9 @@ class Runner:
         fields = TokenFields(*host_tokens)
         fields.slot[:decoding] = fields.source[:decoding] = slots[:decoding]
         fields.position[:decoding] = batch.starts[:decoding]
+        fields.text[:decoding], fields.text[decoding:count] = NO_TEXT, IN_PROMPT
+        for row, text_id in batch.texts.items():
+            fields.text[row] = text_id
         at = decoding
         for sequence, start, length in batch.chunks:
             fields.slot[at : at + length] = sequence.slot
@@ -170,7 +176,7 @@ class Runner:
     def _pad_tokens(self, tokens: np.ndarray) -> None:
         """Padding tokens write to the backbone's scratch slot, which follows the real ones."""
         fields = TokenFields(*tokens)
-        fields.slot[:], fields.source[:] = self._slots, 0
+        fields.slot[:], fields.source[:], fields.text[:] = self._slots, 0, IN_PROMPT
         fields.position[:] = [index % MAX_PADDING for index in range(tokens.shape[1])]
 
     def _fill_rows(self, rows: np.ndarray, slots: np.ndarray, steps: list[int], lengths: list[int]) -> None:
@@ -185,21 +191,22 @@ class Runner:
     def _forward(self, tokens: Tensor, context: int, spans: tuple[Span, ...]) -> None:
         fields = TokenFields(*tokens)
         stacks = self.backbone.bind(fields.slot, fields.position, context, spans)
-        self._hidden[: len(fields.slot)] = self.family.forward(self._inputs.index_select(0, fields.source), stacks)
+        inputs = self._inputs.index_select(0, fields.source)
+        self._hidden[: len(inputs)] = self.lm.forward(inputs, fields.text, stacks)
 
     def _step(self, rows: Tensor) -> tuple[Tensor, Step]:
         fields = RowFields.of(rows)
         slots, steps = fields.slot.long(), fields.step.long()
         state = self._state.index_select(0, slots) * steps.clamp_max(1)[:, None]
-        step = self.family.step(
+        step = self.lm.step(
             self._hidden.index_select(0, fields.token.long()),
-            Rows(steps, state, fields.uniform.T, fields.temperature, fields.top_k, fields.top_p),
+            Rows(steps, state, fields.uniform.T, fields.temperature, fields.top_k, fields.top_p, fields.text_steps),
         )
         self._inputs.index_copy_(0, slots, step.next_input)
         self._state.index_copy_(0, slots, step.state)
         ignored = step.done.logical_and(fields.fixed_length)
         output = OutputFields(
-            valid=step.valid | (ignored & (steps >= self.family.delay_steps)),
+            valid=step.valid | (ignored & (steps >= self.lm.delay_steps)),
             done=step.done ^ ignored,
             attended=self._attended[: len(slots)],
             frame=step.frame.flatten(1).float(),

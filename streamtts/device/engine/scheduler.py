@@ -5,15 +5,14 @@ It runs between two steps of the device, so no admission looks through all the w
 
 import heapq
 import time
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from streamtts.device.engine.backbones.base import KVCache
-from streamtts.device.engine.messages import Ended, Outcome, Request
+from streamtts.device.engine.messages import Ended, Grown, Outcome, Request
 
 # A new turn is served like a stream that has this much audio left.
 NEW_TURN_LEAD_S = 0.5
-REMEMBERED_ABORTS = 1024
 # A GPU's matrix products are priced by the block of tokens: on an H100, 320 cost nearly what 512 do. So in a large
 # batch, prompts wait a little for each other rather than open a block that they would leave mostly empty.
 TOKEN_BLOCK, WORTH_A_BLOCK, LONGEST_GATHER_S = 256, 192, 0.025
@@ -29,7 +28,13 @@ class Sequence:
     steps: int = 0
     in_flight: int = 0
     over: bool = False
-    admitted_at_s: float = field(default_factory=time.monotonic)
+    admitted_at_s: float = 0.0
+    step_limit: int = 0
+
+    def update_step_limit(self) -> None:
+        """Each step after the first takes an id of live text. While that is growing, the next may not have come."""
+        prompt, max_steps = self.request.prompt, self.request.max_steps
+        self.step_limit = min(max_steps, 1 + len(prompt.live_ids)) if prompt.layout == "growing" else max_steps
 
 
 @dataclass
@@ -42,6 +47,8 @@ class Batch:
     decoding: int = 0
     # The step that each sequence takes. Only the last chunk can leave its prompt unfinished, and it takes none.
     steps: list[int] = field(default_factory=list)
+    # The id of live text for each decoding sequence that has one, by its row.
+    texts: dict[int, int] = field(default_factory=dict)
 
     @property
     def chunks(self) -> list[tuple[Sequence, int, int]]:
@@ -50,8 +57,15 @@ class Batch:
 
 
 class Scheduler:
-    def __init__(self, cache: KVCache, slots: int, prefill_chunk: int, prefix_cache: bool = True) -> None:
-        self._cache, self._prefill_chunk, self._prefix_cache = cache, prefill_chunk, prefix_cache
+    def __init__(
+        self,
+        cache: KVCache,
+        slots: int,
+        prefill_chunk: int,
+        prefix_cache: bool = True,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._cache, self._prefill_chunk, self._prefix_cache, self._now_s = cache, prefill_chunk, prefix_cache, clock
         self.slots, self.free_slots = slots, list(reversed(range(slots)))
         self.waiting: dict[int, Request] = {}
         self.running: dict[int, Sequence] = {}
@@ -60,24 +74,27 @@ class Scheduler:
         self._prefilling: list[Sequence] = []
         self._decoding: list[Sequence] = []
         self.prefix_hits = self.prefix_misses = 0
-        self._early_aborts: deque[int] = deque(maxlen=REMEMBERED_ABORTS)
         self._ended: list[Ended] = []
         self._batched_at_s = 0.0
 
     def submit(self, request: Request) -> None:
-        if request.id in self._early_aborts:
-            self._ended.append(Ended(request.id, "cancelled"))
-        else:
-            self.waiting[request.id] = request
-            heapq.heappush(self._deadlines, (request.dry_at_s or time.monotonic() + NEW_TURN_LEAD_S, request.id))
+        self.waiting[request.id] = request
+        heapq.heappush(self._deadlines, (request.dry_at_s or self._now_s() + NEW_TURN_LEAD_S, request.id))
+
+    def grow(self, grown: Grown) -> Sequence | None:
+        """Returns the request's sequence, if it is running."""
+        sequence = self.running.get(grown.id)
+        if request := sequence.request if sequence else self.waiting.get(grown.id):
+            request.prompt, request.max_steps = grown.prompt, min(request.max_steps, grown.max_steps)
+        if sequence:
+            sequence.update_step_limit()
+        return sequence
 
     def abort(self, request_id: int, outcome: Outcome = "cancelled", cause: str = "") -> None:
         if self.waiting.pop(request_id, None):
             self._ended.append(Ended(request_id, outcome, cause=cause))
         elif request_id in self.running:
             self.end(self.running[request_id], outcome, cause)
-        else:
-            self._early_aborts.append(request_id)
 
     def next_waiting(self) -> Request | None:
         """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
@@ -89,7 +106,7 @@ class Scheduler:
 
     def admit(self, request: Request) -> Sequence | None:
         """None if the cache has no room now. If the cache raises, the request is still waiting."""
-        prompt, length = request.prompt, len(request.prompt.ids)
+        prompt, length = request.prompt, len(request.prompt.tokens)
         # The last position is always computed, as its hidden state gives the first frame.
         prefix = min(prompt.prefix, length - 1) if self._prefix_cache else 0
         cached = self._cache.admit(self.free_slots[-1], length + request.max_steps, prompt.prefix_key, prefix)
@@ -99,15 +116,20 @@ class Scheduler:
         self.prefix_hits += cached > 0
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
+        sequence.admitted_at_s = self._now_s()
+        sequence.update_step_limit()
         self._prefilling.append(sequence)
         return sequence
 
     def next_batch(self) -> Batch | None:
-        """Every decoding sequence runs in every step, so prefill cannot starve it."""
-        decoding = self._decoding = [s for s in self._decoding if not s.over and s.steps < s.request.max_steps]
+        """Every decoding sequence that has its text runs in every step, so prefill cannot starve it."""
+        self._decoding = [s for s in self._decoding if not s.over]
+        decoding = [s for s in self._decoding if s.steps < s.step_limit]
         count, budget = len(decoding), self._prefill_budget(len(decoding))
         batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
-        for sequence in decoding:
+        for row, sequence in enumerate(decoding):
+            if sequence.steps <= len(live_ids := sequence.request.prompt.live_ids):
+                batch.texts[row] = live_ids[sequence.steps - 1]
             sequence.fed += 1
             sequence.steps += 1
         for sequence in self._prefilling:
@@ -145,7 +167,7 @@ class Scheduler:
     def end(self, sequence: Sequence, outcome: Outcome, cause: str = "") -> None:
         if not sequence.over:
             sequence.over = True
-            self._ended.append(Ended(sequence.request.id, outcome, time.monotonic() - sequence.admitted_at_s, cause))
+            self._ended.append(Ended(sequence.request.id, outcome, self._now_s() - sequence.admitted_at_s, cause))
             self._release_if_idle(sequence)
 
     def take_ended(self) -> list[Ended]:
@@ -162,7 +184,7 @@ class Scheduler:
         return sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)
 
     def _prefill_budget(self, decoding: int) -> int:
-        now_s, backlog = time.monotonic(), self._backlog()
+        now_s, backlog = self._now_s(), self._backlog()
         next_step_at_s, self._batched_at_s = 2 * now_s - self._batched_at_s, now_s
         spill = (decoding + backlog) % TOKEN_BLOCK
         if (

@@ -12,6 +12,7 @@ class TokenFields(NamedTuple):
     slot: Any
     position: Any
     source: Any  # the row of the runner's inputs that holds the token's embedding
+    text: Any  # see `LanguageModel.forward`
 
 
 class RowFields(NamedTuple):
@@ -24,6 +25,7 @@ class RowFields(NamedTuple):
     top_k: Any
     top_p: Any
     fixed_length: Any
+    text_steps: Any
     uniform: Any  # [draws, rows]
 
     @classmethod

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamtts.device.pipeline import Pipeline
 from streamtts.link.errors import SpeechError
-from streamtts.link.speech import Audio, Sampling, SegmentRequest, VoicePrompt
+from streamtts.link.speech import Audio, Ending, Sampling, SegmentRequest, VoicePrompt
 
 log = logging.getLogger(__name__)
 
@@ -18,31 +18,25 @@ SHORTEST_S, LONGEST_S, QUIETEST_PEAK = 2.5, 10, 0.03
 
 
 async def record_default(pipeline: Pipeline, random_weights: bool) -> VoicePrompt | None:
-    transcript = TEXT if pipeline.family.default_has_transcript else ""
+    rate = pipeline.frames_per_second
     if random_weights:  # noise will do, as a benchmark pays only for its length
-        take = pipeline.speak(SegmentRequest(text=TEXT), round(USUAL_S * pipeline.family.frames_per_second))
-        return VoicePrompt(transcript, (await take.finish()).frames)
+        ending, samples = await _record(pipeline, 0, round(USUAL_S * rate))
+        return await pipeline.adopt(VoicePrompt(TEXT, ending.frames), samples)
     for seed in range(TAKES):
-        if good := await _take(pipeline, seed):
-            frames, samples = good
-            if pipeline.family.encodes_default:
-                return await pipeline.encode(samples, transcript)
-            vector = (await pipeline.encode(samples, "")).vector if pipeline.family.speaker_encoder else None
-            return VoicePrompt(transcript, frames, vector)
+        try:
+            ending, samples = await _record(pipeline, seed, int(LONGEST_S * rate))
+        except SpeechError as error:
+            if error.code == "internal":
+                raise
+            continue
+        is_whole = ending.reason == "stop" and len(ending.frames) >= SHORTEST_S * rate
+        if is_whole and np.abs(samples).max() >= QUIETEST_PEAK:
+            return await pipeline.adopt(VoicePrompt(TEXT, ending.frames), samples)
     log.warning("The model could not record a default voice, so each turn that uses it gets a speaker of its own")
     return None
 
 
-async def _take(pipeline: Pipeline, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """The frames and the samples, unless the take is bad."""
-    rate = pipeline.family.frames_per_second
-    try:
-        with pipeline.speak(SegmentRequest(text=TEXT, sampling=Sampling(seed=seed)), int(LONGEST_S * rate)) as segment:
-            chunks = [item.samples async for item in segment if isinstance(item, Audio)]
-    except SpeechError as error:
-        if error.code == "internal":
-            raise
-        return None
-    ending, samples = segment.ending, np.concatenate(chunks)
-    is_whole = ending.reason == "stop" and len(ending.frames) >= SHORTEST_S * rate
-    return (ending.frames, samples) if is_whole and np.abs(samples).max() >= QUIETEST_PEAK else None
+async def _record(pipeline: Pipeline, seed: int, max_frames: int) -> tuple[Ending, np.ndarray]:
+    with pipeline.speak(SegmentRequest(text=TEXT, sampling=Sampling(seed=seed)), max_frames) as segment:
+        chunks = [item.samples async for item in segment if isinstance(item, Audio)]
+    return segment.ending, np.concatenate(chunks)

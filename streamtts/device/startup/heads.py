@@ -2,13 +2,12 @@
 
 import hashlib
 import logging
-import os
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 import msgspec
 import numpy as np
+import platformdirs
 import torch
 
 from streamtts.device.engine.backbones.native import NativeBackbone
@@ -37,19 +36,20 @@ GOOD_SCORE, HOPELESS_SCORE, CLOSE_TO_BEST = 0.7, 0.4, 0.03
 SHIPPED = {"f4eea5f5ac9ea0f4": Head(5, 3)}
 
 
-def choose_head(family: Family, device: torch.device) -> Head | None:
-    key = fingerprint(family)
+def choose_head(family: Family, device: torch.device, *, live: bool = False) -> Head | None:
+    """Beside `live` text, keys also hold audio, so another head may follow it."""
+    key = fingerprint(family) + "-live" * live
     if key in SHIPPED:
         return SHIPPED[key]
-    file = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "streamtts", f"head-{key}.json")
+    file = platformdirs.user_cache_path("streamtts") / f"head-{key}.json"
     with suppress(OSError, ValueError, msgspec.DecodeError):
         kept = msgspec.json.decode(file.read_bytes(), type=Head | None)
-        if kept is None or kept in all_heads(family):
+        if kept is None or kept in all_heads(family.lm):
             return kept
     log.info("Looking for an attention head that follows the text; the result is kept in %s", file)
     try:
         with GraphRunner(device, 0).active():
-            head = search(family, device)
+            head = search(family, device, live)
     except Exception:
         log.exception("The search failed, so word times are estimates")
         return None
@@ -63,17 +63,18 @@ def choose_head(family: Family, device: torch.device) -> Head | None:
 
 def fingerprint(family: Family) -> str:
     """From the signs of some query weights, which fine-tuning changes and a move or another dtype does not."""
-    rows = [layer.qkv.weight[:16].float().signbit().flatten() for stack in family.stacks for layer in stack.layers]
+    layers = [layer for stack in family.lm.stacks for layer in stack.layers]
+    rows = [layer.qkv.weight[:16].float().signbit().flatten() for layer in layers]
     return hashlib.blake2b(torch.cat(rows).cpu().numpy().tobytes(), digest_size=8).hexdigest()
 
 
-def search(family: Family, device: torch.device) -> Head | None:
+def search(family: Family, device: torch.device, live: bool = False) -> Head | None:
     voice = family.voices.get("default")
-    ((frames, first),) = _speak(family, device, SENTENCES[:1], voice)
+    ((frames, first),) = _speak(family, device, SENTENCES[:1], voice, live)
     if not len(frames) or walk_scores(first).max() < HOPELESS_SCORE:
         return None
-    # Nearly every segment that is served has a reference, so the rest have one too.
-    rest = _speak(family, device, SENTENCES[1:], voice or VoicePrompt(SENTENCES[0], frames))
+    # Nearly every whole text that is served has a reference, so the rest have one too.
+    rest = _speak(family, device, SENTENCES[1:], voice if voice or live else VoicePrompt(SENTENCES[0], frames), live)
     walks = [first, *(attended for _, attended in rest if len(attended))]
     scores = np.mean([walk_scores(attended) for attended in walks], 0)
     if scores.max() < GOOD_SCORE:
@@ -81,7 +82,7 @@ def search(family: Family, device: torch.device) -> Head | None:
     # A model reads a word before it says it, so of the best heads, the one that is last to arrive is nearest the sound.
     steps = np.concatenate(walks)
     ahead = np.sign(steps - steps[:, [scores.argmax()]]).mean(0)
-    return all_heads(family)[np.where(scores >= scores.max() - CLOSE_TO_BEST, ahead, np.inf).argmin()]
+    return all_heads(family.lm)[np.where(scores >= scores.max() - CLOSE_TO_BEST, ahead, np.inf).argmin()]
 
 
 def walk_scores(attended: np.ndarray) -> np.ndarray:
@@ -97,18 +98,19 @@ def walk_scores(attended: np.ndarray) -> np.ndarray:
 
 
 def _speak(
-    family: Family, device: torch.device, texts: tuple[str, ...], voice: VoicePrompt | None
+    family: Family, device: torch.device, texts: tuple[str, ...], voice: VoicePrompt | None, live: bool
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each text its frames, and [frames, heads] the token that each head attended to. On an engine of its own."""
-    prompts, slots = [family.prompt(text, voice, "") for text in texts], len(texts)
-    longest = max(len(prompt.ids) for prompt in prompts)
-    steps = min(int(LONGEST_S * family.frames_per_second) + family.delay_steps, family.context - longest)
-    backbone = NativeBackbone(family.stacks, family.context, slots, slots * (longest + steps + PAGE))
-    probe, scheduler = Probe(family, backbone, slots, all_heads(family)), Scheduler(backbone, slots, PREFILL_CHUNK)
+    lm, slots = family.lm, len(texts)
+    make_prompt = partial(lm.live_prompt, is_growing=False) if live else lm.prompt
+    prompts = [prompt for text in texts if (prompt := make_prompt(text, voice, "", None))]
+    longest = max(len(prompt.tokens) for prompt in prompts)
+    steps = min(int(LONGEST_S * family.frames_per_second) + lm.delay_steps, lm.context - longest)
+    backbone = NativeBackbone(lm.stacks, lm.context, slots, slots * (longest + steps + PAGE))
+    probe, scheduler = Probe(lm, backbone, slots, all_heads(lm)), Scheduler(backbone, slots, PREFILL_CHUNK)
     runner = Runner(family, backbone, GraphRunner(device, 0), slots, PREFILL_CHUNK, probe)
-    sampling: dict[str, Any] = {"temperature": family.temperature, "top_k": family.top_k, "top_p": family.top_p}
-    for index, prompt in enumerate(prompts):
-        request = Request(id=index, prompt=prompt, max_steps=steps, word_times=True, random_key=index, **sampling)
+    for i, prompt in enumerate(prompts):
+        request = Request(id=i, prompt=prompt, max_steps=steps, word_times=True, random_key=i, sampling=lm.sampling)
         scheduler.submit(request)
         sequence = scheduler.admit(request)
         assert sequence, "the pool has room for all"

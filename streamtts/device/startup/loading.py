@@ -1,5 +1,7 @@
 """Start-up, in order: load the model, compile, size the KV pool from what is left, capture graphs."""
 
+from collections.abc import Sequence
+
 import torch
 from msgspec.structs import replace
 
@@ -35,18 +37,18 @@ CPU_KV_BYTES = 4 * GB
 def load_pipeline(config: PipelineConfig) -> Pipeline:
     """Blocks while the model loads."""
     device = pick_device(config.device, cpu_will_do=is_small(config))
-    if config.backbone == "sglang":  # finding random weights fetches only the config
-        sglang.check(registry.find(config.model, random_weights=True).config, device, config.engine.fp8)
+    if config.backbone == "sglang":
+        sglang.check(registry.sketch(config.model)[0].lm.stacks, device, config.engine.fp8)
     try:
         budget_bytes = _limit_memory(config, device)
         placement = place(config, device)
         family = _build_family(config, placement)
-        head = _text_head(config, family, device)
+        heads = _text_heads(config, family, device)
         slots = config.engine.max_batch or _default_slots(device, budget_bytes)
         vocoder = _build_vocoder(config, family, device, slots)
         encoder = Encoder(family, _graph_runner(config, device))
         positions = _kv_positions(config, family, device, slots, budget_bytes)
-        engine = build_engine(config, family, device, slots, positions, head)
+        engine = build_engine(config, family, device, slots, positions, heads)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -65,20 +67,20 @@ def _build_family(config: PipelineConfig, placement: Placement) -> Family:
     checkpoint = registry.find(config.model, config.random_weights)
     checkpoint.device, checkpoint.ops, checkpoint.fp8 = placement.device, placement.ops, placement.fp8
     checkpoint.dtype, checkpoint.codec_dtype = placement.dtype, placement.codec_dtype
-    checkpoint.solver = config.solver
+    checkpoint.server_config = config
     family = registry.build(checkpoint)
     if config.compile_level == "partial":
-        compile_targets(family, family.compile_targets)
+        compile_targets(family.lm, family.lm.compile_targets)
     return family
 
 
 def build_engine(
-    config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int, head: Head | None = None
+    config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int, heads: Sequence[Head] = ()
 ) -> Engine:
     build = sglang.build if config.backbone == "sglang" else NativeBackbone
-    backbone: Backbone = build(family.stacks, family.context, slots, positions)
+    backbone: Backbone = build(family.lm.stacks, family.lm.context, slots, positions)
     graphs, chunk = _graph_runner(config, device), config.engine.prefill_positions(slots)
-    probe = Probe(family, backbone, slots, [head]) if head and isinstance(backbone, NativeBackbone) else None
+    probe = Probe(family.lm, backbone, slots, list(heads)) if heads and isinstance(backbone, NativeBackbone) else None
     runner = Runner(family, backbone, graphs, slots, chunk, probe)
     with graphs.active():
         runner.capture()
@@ -86,25 +88,28 @@ def build_engine(
     return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache), runner, lookahead)
 
 
-def _text_head(config: PipelineConfig, family: Family, device: torch.device) -> Head | None:
-    """The attention head that gives word times, which `family.info` then promises. SGLang does not show its heads."""
-    if config.word_times == "estimated" or config.backbone == "sglang":
-        return None
-    if config.random_weights:
-        return Head(0, 0)  # what it gives is not used, but a benchmark must pay for it
-    if head := choose_head(family, device):
+def _text_heads(config: PipelineConfig, family: Family, device: torch.device) -> list[Head]:
+    """The attention heads that give word times, for whole text and then for live text. `family.info` promises them."""
+    if config.word_times == "estimated" or config.backbone == "sglang":  # SGLang does not show its heads
+        return []
+    takes_live_text = family.info.live_text and config.live_text != "never"
+    if config.random_weights:  # what they give is not used, but a benchmark must pay for it
+        return [Head(0, 0), Head(1, 0)] if takes_live_text else [Head(0, 0)]
+    if whole := choose_head(family, device):
         family.info = replace(family.info, word_times="attention")
-    return head
+    if live := takes_live_text and choose_head(family, device, live=True):
+        family.info = replace(family.info, live_text="attention")
+    return [head for head in (whole, live) if head]
 
 
 def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device, slots: int) -> Vocoder:
     graphs = _graph_runner(config, device, urgent=True)  # listeners wait for its work, and the engine runs a step ahead
     # A stream outlives its engine slot until its last chunk is decoded.
-    decoder = StreamDecoder(family, graphs, slots + min(slots, MAX_ROWS))
+    decoder = StreamDecoder(family.codec, graphs, slots + min(slots, MAX_ROWS))
     policy = ChunkPolicy(config.vocoder, family.info.sample_rate, family.codec.samples_per_frame, decoder.lag_samples)
     with decoder.graphs.active():
         decoder.capture(policy.max_frames)
-    return Vocoder(decoder, policy, family.stacks[0].ops.ragged)
+    return Vocoder(decoder, policy, family.lm.stacks[0].ops.ragged, config.trims_silence)
 
 
 def _graph_runner(config: PipelineConfig, device: torch.device, *, urgent: bool = False) -> GraphRunner:
@@ -131,14 +136,14 @@ def _default_slots(device: torch.device, budget_bytes: int) -> int:
 def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:
     if config.engine.kv_positions:
         return config.engine.kv_positions
-    pool_bytes, each = CPU_KV_BYTES, position_bytes(family.stacks)
+    pool_bytes, each = CPU_KV_BYTES, position_bytes(family.lm.stacks)
     if api := runtime(device):
         api.empty_cache()
         left_bytes = budget_bytes - api.memory_reserved(device)
-        if (short_bytes := family.context * each + LEAST_WORKING_BYTES - left_bytes) > 0:
+        if (short_bytes := family.lm.context * each + LEAST_WORKING_BYTES - left_bytes) > 0:
             raise StartupError(
                 f"too little memory on {device} for {config.model}: it needs {short_bytes / GB:.1f} GB more; "
                 "a higher memory_gb, or a lower engine.max_batch or engine.kv_positions, may let it fit"
             )
         pool_bytes = max(left_bytes - WORKING_BYTES, (left_bytes - LEAST_WORKING_BYTES) // 2)
-    return min(slots * family.context, max(family.context, pool_bytes // each))
+    return min(slots * family.lm.context, max(family.lm.context, pool_bytes // each))

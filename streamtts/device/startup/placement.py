@@ -50,11 +50,9 @@ def place(config: PipelineConfig, device: torch.device) -> Placement:
 
 
 def is_small(config: PipelineConfig) -> bool:
-    """Whether any CPU can carry the model: nano, or a folder with under 1 GB of files."""
-    folder = Path(config.model).expanduser()
-    if config.model == "nano" or not folder.is_dir() or config.random_weights:
-        return config.model == "nano"
-    return sum(file.stat().st_size for file in folder.iterdir() if file.is_file()) < GB
+    """Whether any CPU can carry the model: it is on disk, with under 1 GB of weights."""
+    folder = registry.local_folder(config.model)
+    return folder is not None and 0 < sum(file.stat().st_size for file in folder.glob("*.safetensors")) < GB
 
 
 def free_host_bytes() -> int:
@@ -97,8 +95,5 @@ def _check_host_memory(config: PipelineConfig, dtype: torch.dtype) -> None:
 
 
 def _parameters(config: PipelineConfig) -> int:
-    """From config.json alone."""
-    checkpoint = registry.find(config.model, random_weights=True)
-    checkpoint.device = torch.device("meta")
-    registry.build(checkpoint)
+    _, checkpoint = registry.sketch(config.model)
     return sum(math.prod(shape) for weights in checkpoint.opened.values() for shape in weights.seen.values())

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from streamtts.device.vocoder.policy import MAX_ROWS
-from streamtts.models.family import Family
+from streamtts.models.family import Codec
 from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.ops.device import Fence, HostBuffer
 from streamtts.ops.graphs import GraphRunner, bucket
@@ -23,7 +23,7 @@ ROW_HEAD = struct.Struct("4i")
 
 class Excerpt(NamedTuple):
     slot: int
-    frames: Sequence[bytes]  # all of the stream's so far, in the family's dtype
+    frames: Sequence[bytes]  # all of the stream's so far, in the codec's dtype
     start: int
     length: int  # may reach past the last frame once the stream has ended, to bring out what the codec holds back
     # How many of `frames`, at the start and at the end, are only context. Their audio is dropped.
@@ -42,14 +42,14 @@ class Decode(NamedTuple):
 class StreamDecoder:
     """Every call to torch hands over the GIL and waits to get it back, so a decode makes just one copy each way."""
 
-    def __init__(self, family: Family, graphs: GraphRunner, slots: int) -> None:
-        self.family, self.graphs, self.slots = family, graphs, slots
-        self.tail_frames, self.frame_shape = family.tail_frames, family.frame_shape
+    def __init__(self, codec: Codec, graphs: GraphRunner, slots: int) -> None:
+        self.codec, self.graphs, self.slots = codec, graphs, slots
+        self.tail_frames, self.frame_shape = codec.tail_frames, codec.frame_shape
         # After the streams' slots come one for padding rows, and those that keep the state after a lead-in.
-        self._state = StreamState(slots + 1 + family.primed_voices)
+        self._state = StreamState(slots + 1 + codec.primed_voices)
         self._primed: OrderedDict[bytes, int] = OrderedDict()  # least recently used first
-        self.frame_dtype = torch.empty(0, dtype=family.frame_dtype).numpy().dtype
-        self._frame_bytes = math.prod(family.frame_shape) * self.frame_dtype.itemsize
+        self.frame_dtype = torch.empty(0, dtype=codec.frame_dtype).numpy().dtype
+        self._frame_bytes = math.prod(codec.frame_shape) * self.frame_dtype.itemsize
         # A buffer for each of two flights, the newest first.
         self._uploads = [HostBuffer(graphs.device, torch.uint8) for _ in range(2)]
         self._downloads = [HostBuffer(graphs.device, torch.float32) for _ in range(2)]
@@ -64,7 +64,7 @@ class StreamDecoder:
         for rows in reversed(self._row_buckets):
             for width in reversed(self._width_buckets):
                 self.graphs.capture(self._decode, self._pack([], rows, width))
-        if self.family.primed_voices:
+        if self.codec.primed_voices:
             self.graphs.capture(self._copy, torch.tensor([self.slots, self.slots]))
 
     def launch(self, feeds: Sequence[Excerpt]) -> Decode:
@@ -75,7 +75,7 @@ class StreamDecoder:
         width = bucket(max(feed.length for feed in feeds), self._width_buckets)
         decoded, _ = self.graphs.run(self._decode, self._pack(feeds, rows, width))
         samples, fence = self._downloads[0].download(decoded), Fence(self.graphs.device)
-        hop, spans = self.family.codec.samples_per_frame, []
+        hop, spans = self.codec.samples_per_frame, []
         for feed in feeds:
             first = feed.start * hop - self.lag_samples
             stop = min(feed.length * hop, (len(feed.frames) - feed.tail) * hop - first)
@@ -87,13 +87,10 @@ class StreamDecoder:
         flight.fence.wait()
         return [None if row[-1] else row[span] for row, span in zip(flight.rows.copy(), flight.spans)]
 
-    def decode(self, feeds: Sequence[Excerpt]) -> list[np.ndarray | None]:
-        return self.resolve(self.launch(feeds))
-
     def remember(self, lead_in: bytes, slot: int) -> None:
         """Keeps the state of a slot that has been fed this lead-in and nothing else."""
-        if self.family.primed_voices and lead_in not in self._primed:
-            is_full = len(self._primed) == self.family.primed_voices
+        if self.codec.primed_voices and lead_in not in self._primed:
+            is_full = len(self._primed) == self.codec.primed_voices
             self._primed[lead_in] = self._primed.popitem(False)[1] if is_full else self.slots + 1 + len(self._primed)
             self.graphs.run(self._copy, torch.tensor([slot, self._primed[lead_in]]))
 
@@ -116,10 +113,10 @@ class StreamDecoder:
 
     def _decode(self, packed: Tensor) -> tuple[Tensor, int]:
         slots, starts, counts, ends = packed[:, : ROW_HEAD.size].view(torch.int32).T.contiguous()
-        frames = packed[:, ROW_HEAD.size :].view(self.family.frame_dtype)
-        frames = frames.unflatten(1, (-1, *self.family.frame_shape)).contiguous()
+        frames = packed[:, ROW_HEAD.size :].view(self.codec.frame_dtype)
+        frames = frames.unflatten(1, (-1, *self.codec.frame_shape)).contiguous()
         chunk = Chunk(self._state, Clock(slots, starts, counts, ends, frames.shape[1]))
-        signal = self.family.codec.decode(frames, chunk)
+        signal = self.codec.decode(frames, chunk)
         samples = signal.values[..., 0].clamp(-1, 1).float()
         is_fed = torch.arange(frames.shape[1], device=frames.device) < counts[:, None]
         has_nan = samples.unflatten(1, (frames.shape[1], -1)).sum(2).isnan().logical_and_(is_fed).any(1, keepdim=True)

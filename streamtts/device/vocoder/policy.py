@@ -1,172 +1,127 @@
-"""Decides which streams to decode, and when. No torch, and no clock of its own.
+"""Decides when each stream is decoded. Every decision is a pure function of a state and a time.
 
-Small chunks are dear, so a stream is decoded only when it must be: for its first audio, when its listener is about
-to run dry, when a full chunk has gathered, and at its end. Chunks therefore grow with the lead.
+A small chunk costs nearly as much as a large one. So a stream is decoded only when it must be: for its first audio,
+when its listener's buffer is low, when a full chunk has gathered, and at its end. Chunks grow with the buffer.
 
-In a crowd, each chunk and each decode also takes time from the engine, whose slower steps would call for smaller chunks
-still. So there decodes are spaced out, a chunk must double its stream's lead, and a stream that runs dry rebuffers.
+Under load, each decode also takes time from the engine, whose slower steps would call for smaller chunks still.
+So decodes are then spaced out, a chunk must double its listener's buffer, and a stream rebuffers after an underrun.
 """
 
-import heapq
 import math
-from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamtts.config.pipeline import VocoderConfig
-from streamtts.device.engine.messages import Drawn, Ended
+from streamtts.device.vocoder.stream import Stream
+from streamtts.device.vocoder.timings import Timings
 
-# How fast the remembered worst step and decode times fade, for each new one.
-FADE = 0.97
-SHORTEST_FIRST_CHUNK_S = 0.02
-# How long a new stream yields to those about to run dry. Under overload there always are some.
-LONGEST_YIELD_S = 2.0
 MAX_ROWS = 32  # streams in one decode
-# From this many streams on, decodes are spaced by so much for each, unless a batch is full or a stream cannot wait.
-CROWD, SPACING_S, LONGEST_SPACING_S = 8, 0.0005, 0.03
-# Past this many streams, a chunk may also queue in the link and in its front, by so much for each further stream.
-THRONG, TRANSIT_S, LONGEST_TRANSIT_S = 256, 0.0002, 0.06
+AT_ONCE, NEVER = -math.inf, math.inf
 
 
-@dataclass(eq=False, slots=True)
-class Stream:
-    id: int
-    dry_at_s: float | None  # None until the turn's first audio
-    speed: float
-    frames: list[bytes] = field(default_factory=list)
-    # How many of `frames` are the lead-in that comes before the speech, and the repeats that follow it.
-    lead: int = 0
-    tail: int = 0
-    # Frames given to the codec, with the filler that follows the last real one.
-    fed: int = 0
-    # While it has fewer frames than this, only time or its end can make it due.
-    wakes_at_frames: int = 0
-    yields_until_s: float = math.inf
-    slot: int | None = None
-    drawn: list[Drawn] = field(default_factory=list)
-    attended: list[int] = field(default_factory=list)
-    ended: Ended | None = None
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    """Chosen on an H100."""
 
-    @property
-    def held_s(self) -> float:
-        """The most audio that the front keeps back to change its speed."""
-        return 0.0 if self.speed == 1 else max(0.015, 0.04 / self.speed)
+    shortest_first_chunk_s: float = 0.02
+    # How long a new stream yields to those whose buffers are low. Under overload there always are some.
+    longest_yield_s: float = 2.0
+    # From this many streams on, the vocoder is under load, and pauses between decodes.
+    loaded_streams: float = 8
+    pause_per_stream_s: float = 0.0005
+    longest_pause_s: float = 0.03
+    # Past this many streams, a chunk may also queue in the link and in its front.
+    queueing_streams: float = 256
+    queueing_per_stream_s: float = 0.0002
+    longest_queueing_s: float = 0.06
+
+
+class Margins(NamedTuple):
+    """What the load and the recent timings ask of every stream."""
+
+    is_loaded: bool
+    turnaround_s: float  # how long a listener may have to wait for its next chunk
+    low_buffer_s: float
+    least_frames: int  # in a chunk that does not double its listener's buffer
+    pause_s: float  # between decodes
 
 
 class ChunkPolicy:
-    def __init__(self, config: VocoderConfig, sample_rate: int, frame_samples: int, lag_samples: int) -> None:
-        self._sample_rate, self._low_lead_s = sample_rate, config.low_lead_s
+    def __init__(
+        self,
+        config: VocoderConfig,
+        sample_rate: int,
+        frame_samples: int,
+        lag_samples: int,
+        tuning: Tuning | None = None,
+    ) -> None:
+        self.sample_rate, self._low_lead_s, self._tuning = sample_rate, config.low_lead_s, tuning or Tuning()
         self._frame_s, self._lag_frames = frame_samples / sample_rate, lag_samples / frame_samples
         self._filler_frames = -(-lag_samples // frame_samples)
         self.max_frames = max(1, round(config.max_chunk_s / self._frame_s))
-        self._step_s = self._last_step_s = self._usual_step_s = self._decode_s = 0.0
-        self._quickest_decode_s = math.inf
-        self.streams: dict[int, Stream] = {}
-        # Most streams are far from due, so each step looks only at those that are awake. The rest wait for frames,
-        # or for an alarm.
-        self._awake: dict[int, Stream] = {}
-        self._alarms: list[tuple[float, int]] = []  # a heap of when a stream runs dry, and its id
-        self._generating = 0  # streams that have not ended
-        self._decoded_at_s = -math.inf
-        self._least_frames = 1  # in the chunk of a stream that is playing
 
-    def add(self, stream: Stream) -> None:
-        self.streams[stream.id] = self._awake[stream.id] = stream
-        self._generating += 1
+    def margins(self, timings: Timings, streams: int) -> Margins:
+        tuning, is_loaded = self._tuning, streams >= self._tuning.loaded_streams
+        # The wait for a chunk is a step, the decode in progress, and its own.
+        turnaround_s = timings.slowest_step_s + 2 * timings.slowest_decode_s
+        # Where a step takes nearly as long as its frame lasts, chunks of one frame would never build a buffer.
+        extra_frames = int(min(turnaround_s, 2 * timings.mean_step_s) / self._frame_s) if is_loaded else 0
+        turnaround_s += extra_frames * timings.mean_step_s
+        queueing_s = tuning.queueing_per_stream_s * max(0, streams - tuning.queueing_streams)
+        turnaround_s += min(tuning.longest_queueing_s, queueing_s)
+        low_buffer_s = self._low_lead_s + turnaround_s
+        if streams == 1:  # alone, it waits for nobody else's prefill or full chunk
+            alone_s = timings.last_step_s + 2 * timings.quickest_decode_s
+            turnaround_s = min(turnaround_s, max(tuning.shortest_first_chunk_s, alone_s))
+        pause_s = min(tuning.longest_pause_s, tuning.pause_per_stream_s * streams) if is_loaded else 0.0
+        return Margins(is_loaded, turnaround_s, low_buffer_s, 1 + extra_frames, pause_s)
 
-    def remove(self, stream: Stream) -> None:
-        self._generating -= not stream.ended
-        del self.streams[stream.id]
-        self._awake.pop(stream.id, None)
+    def due_at_s(self, stream: Stream, margins: Margins, now_s: float) -> float:
+        """When the stream is due, if it gets no more frames. It may get none: its text may still be arriving."""
+        count, dry_at_s = len(stream.frames), stream.dry_at_s
+        if stream.ended or count >= stream.fed + self.max_frames or stream.fed < stream.lead_in:
+            return AT_ONCE
+        ready_frames = count - self._spent_frames(stream)
+        if ready_frames <= 0:
+            return NEVER
+        ready_s = ready_frames * self._frame_s / stream.speed
+        if dry_at_s is not None and dry_at_s >= now_s:  # the listener is playing
+            if not margins.is_loaded:
+                return dry_at_s - margins.low_buffer_s
+            last_chance_s = margins.turnaround_s if ready_frames >= margins.least_frames else 0
+            return dry_at_s - min(margins.low_buffer_s, max(ready_s, last_chance_s))
+        if stream.has_sounded:  # an underrun
+            return AT_ONCE if not margins.is_loaded or ready_s >= 2 * margins.low_buffer_s else NEVER
+        return AT_ONCE if ready_s - stream.held_s >= margins.turnaround_s else NEVER
 
-    def extend(self, ids: list[int], frames: list[bytes]) -> None:
-        """Gives each of the streams a frame. One that has failed is gone, though the engine may still send to it."""
-        for stream, frame in zip(map(self.streams.get, ids), frames):
-            if stream:
-                stream.frames.append(frame)
-                if len(stream.frames) == stream.wakes_at_frames:
-                    self._awake[stream.id] = stream
+    def frames_to_wait_for(self, stream: Stream, margins: Margins, now_s: float) -> int:
+        """A stream that is not due stays so until it has this many frames, it ends, or its buffer becomes low."""
+        full = stream.fed + self.max_frames
+        if stream.dry_at_s is not None and stream.dry_at_s > now_s + margins.low_buffer_s:
+            return full
+        return min(full, int(self._spent_frames(stream)) + 1)
 
-    def end(self, stream: Stream, ended: Ended, tail: int) -> None:
-        stream.ended, stream.tail = ended, tail
-        stream.frames += stream.frames[-1:] * tail
-        self._generating -= 1
-        self._awake[stream.id] = stream
+    def decode_at_s(self, due: list[Stream], margins: Margins, last_decode_at_s: float) -> float:
+        """Streams that are due wait out the pause for others to join them, unless one of them has no time to."""
+        if not margins.is_loaded or len(due) >= MAX_ROWS:
+            return AT_ONCE
+        dry_at_s = min(AT_ONCE if stream.dry_at_s is None else stream.dry_at_s for stream in due)
+        return min(last_decode_at_s + margins.pause_s, dry_at_s - margins.turnaround_s)
 
-    def saw_step(self, seconds: float) -> None:
-        self._step_s, self._last_step_s = max(seconds, self._step_s * FADE), seconds
-        self._usual_step_s += (1 - FADE) * (seconds - self._usual_step_s)
+    def by_urgency(self, due: list[Stream], margins: Margins, now_s: float) -> list[Stream]:
+        """Those whose buffers are low, then the new ones, then the rest."""
+        low_at_s, yield_s = now_s + margins.low_buffer_s, self._tuning.longest_yield_s
+        return sorted(due, key=lambda stream: stream.dry_at_s or min(low_at_s, stream.first_due_at_s + yield_s))
 
-    def space_from(self, now_s: float) -> None:
-        """In a crowd, the next decode then waits a little for others to join it."""
-        self._decoded_at_s = now_s
-
-    def saw_decode(self, seconds: float) -> None:
-        self._decode_s = max(seconds, self._decode_s * FADE)
-        self._quickest_decode_s = min(seconds, self._quickest_decode_s / FADE)
+    def can_start(self, stream: Stream, samples: int, margins: Margins, now_s: float) -> bool:
+        """Whether a first sound of this length would last until the next chunk."""
+        return stream.dry_after_s(samples / self.sample_rate, now_s) >= now_s + margins.turnaround_s
 
     def unfed(self, stream: Stream) -> int:
-        if stream.fed < stream.lead:  # it is fed by itself, so that the state after it can be kept
-            return stream.lead - stream.fed
+        if stream.fed < stream.lead_in:  # it is fed by itself, so that the state after it can be kept
+            return stream.lead_in - stream.fed
         return len(stream.frames) - stream.fed + (self._filler_frames - stream.tail if stream.ended else 0)
 
-    def due(self, now_s: float, in_flight: Container[Stream] = ()) -> list[Stream]:
-        """Most urgent first: a stream about to run dry, then a new one, then the rest."""
-        # A chunk must outlast the wait for the next: a step, the decode in progress, and its own.
-        turnaround_s = self._step_s + 2 * self._decode_s
-        # Where a step takes nearly as long as its frame lasts, chunks of one frame would never gain a lead.
-        least_s = min(turnaround_s, 2 * self._usual_step_s) if len(self.streams) >= CROWD else 0
-        self._least_frames = 1 + int(least_s / self._frame_s)
-        turnaround_s += (self._least_frames - 1) * self._usual_step_s
-        turnaround_s += min(LONGEST_TRANSIT_S, TRANSIT_S * max(0, len(self.streams) - THRONG))
-        low_at_s = now_s + self._low_lead_s + turnaround_s
-        if len(self.streams) == 1:  # alone, it waits for nobody else's prefill or full chunk
-            alone_s = max(SHORTEST_FIRST_CHUNK_S, self._last_step_s + 2 * self._quickest_decode_s)
-            turnaround_s = min(turnaround_s, alone_s)
-        while self._alarms and self._alarms[0][0] < low_at_s:
-            dry_at_s, stream_id = heapq.heappop(self._alarms)
-            if (stream := self.streams.get(stream_id)) and stream.dry_at_s == dry_at_s:
-                self._awake[stream_id] = stream
-        awake = [stream for stream in self._awake.values() if stream not in in_flight]
-        due = [stream for stream in awake if self._review(stream, now_s, low_at_s, turnaround_s)]
-        if self._can_wait(due, now_s, turnaround_s):
-            return []
-        for stream in due:
-            stream.yields_until_s = min(stream.yields_until_s, now_s + LONGEST_YIELD_S)
-        return sorted(due, key=lambda stream: stream.dry_at_s or min(low_at_s, stream.yields_until_s))
-
-    def sent(self, stream: Stream, samples: int, now_s: float) -> None:
-        starts_at_s = now_s - stream.held_s if stream.dry_at_s is None else max(stream.dry_at_s, now_s)
-        stream.dry_at_s = starts_at_s + samples / self._sample_rate / stream.speed
-
-    def _review(self, stream: Stream, now_s: float, low_at_s: float, turnaround_s: float) -> bool:
-        """Whether the stream is due. One that is far from it is put to sleep."""
-        count, dry_at_s, full = len(stream.frames), stream.dry_at_s, stream.fed + self.max_frames
-        if stream.ended or count >= full or stream.fed < stream.lead:
-            return True
-        if dry_at_s is not None and dry_at_s >= low_at_s:
-            if dry_at_s < math.inf:  # or it would never leave the heap
-                heapq.heappush(self._alarms, (dry_at_s, stream.id))
-            return self._sleep(stream, full)
-        first = max(stream.fed, stream.lead + self._lag_frames)  # the frames up to here would give no audio
-        if count <= first:
-            return self._sleep(stream, min(full, int(first) + 1))
-        ready_s, is_crowded = (count - first) * self._frame_s / stream.speed, len(self.streams) >= CROWD
-        if dry_at_s is not None and dry_at_s >= now_s:
-            is_worthwhile = not is_crowded or ready_s >= dry_at_s - now_s
-            return is_worthwhile or (dry_at_s < now_s + turnaround_s and count - first >= self._least_frames)
-        if dry_at_s is not None and stream.fed >= first > stream.lead:  # it ran dry in mid-segment
-            return not is_crowded or ready_s >= 2 * (low_at_s - now_s)
-        return ready_s - stream.held_s >= turnaround_s
-
-    def _sleep(self, stream: Stream, until_frames: int) -> bool:
-        stream.wakes_at_frames = until_frames
-        del self._awake[stream.id]
-        return False
-
-    def _can_wait(self, due: list[Stream], now_s: float, turnaround_s: float) -> bool:
-        """For the next step, which is sure to come only while some stream is generating."""
-        if len(self.streams) < CROWD or len(due) >= MAX_ROWS or not self._generating:
-            return False
-        if now_s - self._decoded_at_s >= min(LONGEST_SPACING_S, SPACING_S * len(self.streams)):
-            return False
-        return all(stream.dry_at_s is not None and stream.dry_at_s >= now_s + turnaround_s for stream in due)
+    def _spent_frames(self, stream: Stream) -> float:
+        """The frames up to here give no new audio."""
+        return max(stream.fed, stream.lead_in + self._lag_frames)

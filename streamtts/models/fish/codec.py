@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.models.family import Codec
 from streamtts.models.fish.stacks import codec_transformer
 from streamtts.models.layers.blocks import ConvNeXt, WindowedTransformer
 from streamtts.models.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
@@ -23,10 +24,11 @@ FRAME_WINDOW, LATENT_WINDOW = 128, 512
 Stage = Callable[[Signal], Signal]
 
 
-class Decoder:
+class Decoder(Codec):
     """Streams of at most `max_frames` frames to samples. It looks at nothing ahead, so it has no lag."""
 
     samples_per_frame = SAMPLES_PER_FRAME
+    frame_shape = (len(BOOK_SIZES),)
 
     def __init__(self, weights: Weights, max_frames: int) -> None:
         ops, width = weights.ops, _latent_width(weights)

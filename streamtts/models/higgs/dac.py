@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.models.family import Codec
 from streamtts.models.layers.conv import Chunk, Conv, Residual, Signal, Upsample, snake
 from streamtts.models.layers.weights import Weights
 
@@ -68,10 +69,12 @@ def residual_units(block: Weights, width: int) -> list[Layer]:
     ]
 
 
-class Dac:
+class Dac(Codec):
     """It looks 9,458 samples ahead. Unlike a stock DAC, it ends in no tanh."""
 
     samples_per_frame = math.prod(STRIDES)
+    frame_shape = (BOOKS,)
+    tail_frames = 8  # it hisses where it sees zeros ahead
 
     def __init__(self, weights: Weights, codebooks: list[Codebook]) -> None:
         decoder = weights.under("acoustic_decoder.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -25,6 +25,20 @@ class TransformerShape:
     ffn: int
     eps: float
     qk_norm: bool
+
+    @classmethod
+    def of(cls, config: dict[str, Any], qk_norm: bool) -> Self:
+        """From a config with transformers' names."""
+        return cls(
+            width=config["hidden_size"],
+            layers=config["num_hidden_layers"],
+            heads=config["num_attention_heads"],
+            kv_heads=config["num_key_value_heads"],
+            head_dim=config["head_dim"],
+            ffn=config["intermediate_size"],
+            eps=config["rms_norm_eps"],
+            qk_norm=qk_norm,
+        )
 
 
 class LayerTensors(NamedTuple):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.models.family import Codec
 from streamtts.models.layers.blocks import ConvNeXt, WindowedTransformer
 from streamtts.models.layers.conv import Chunk, Conv, Residual, Signal, Upsample, snake
 from streamtts.models.layers.transformer import (
@@ -18,14 +19,16 @@ from streamtts.models.layers.transformer import (
     rope_table,
 )
 from streamtts.models.layers.weights import Weights
-from streamtts.models.qwen3.config import BOOKS, CODES, Config, stack_shape
+from streamtts.models.qwen3.config import BOOKS, CODES, Config
 from streamtts.ops.reference import Activation
 
 DILATIONS = (1, 3, 9)
 
 
-class Decoder:
+class Decoder(Codec):
     """Streams of at most `max_frames` frames to samples. It looks at nothing ahead, so it has no lag."""
+
+    frame_shape = (BOOKS,)
 
     def __init__(self, weights: Weights, config: Config, max_frames: int) -> None:
         ops, latent, channels = weights.ops, config["latent_dim"], config["decoder_dim"]
@@ -33,7 +36,7 @@ class Decoder:
         self.table = _latents(weights.under("quantizer.", torch.float32), config["codebook_dim"]).to(weights.dtype)
         self.offsets = torch.arange(BOOKS, device=weights.device) * CODES
 
-        shape, stack = stack_shape(config, qk_norm=False), weights.under("pre_transformer.")
+        shape, stack = TransformerShape.of(config, qk_norm=False), weights.under("pre_transformer.")
         rope = rope_table(max_frames, shape.head_dim, config["rope_theta"])
         narrow = Linear(stack.under("input_proj."), shape.width, latent)
         widen = Linear(stack.under("output_proj."), latent, shape.width)

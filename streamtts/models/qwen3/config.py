@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from streamtts.models.layers.transformer import TransformerShape
-
 Config = dict[str, Any]
 
 # Codes in a frame, and entries in each of their codebooks.
@@ -53,7 +51,8 @@ TALKER = STACK | {
     "codec_language_id": LANGUAGE_IDS,
     "code_predictor_config": STACK | {"num_hidden_layers": 5},
 }
-GENERATION = {
+GENERATION_FILE = "generation_config.json"
+GENERATION: Config = {
     "temperature": 0.9,
     "top_k": 50,
     "top_p": 1.0,
@@ -110,16 +109,3 @@ def released(hub_id: str) -> Config:
         "tts_eos_token_id": 151673,
         "talker_config": TALKER | larger | (PRESETS if variant == "CustomVoice" else {}),
     }
-
-
-def stack_shape(config: Config, qk_norm: bool) -> TransformerShape:
-    return TransformerShape(
-        width=config["hidden_size"],
-        layers=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        kv_heads=config["num_key_value_heads"],
-        head_dim=config["head_dim"],
-        ffn=config["intermediate_size"],
-        eps=config["rms_norm_eps"],
-        qk_norm=qk_norm,
-    )

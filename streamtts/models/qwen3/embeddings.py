@@ -1,49 +1,44 @@
-"""The talker's inputs. All its tables are rows of one, so that a prompt is one upload, one look-up and a sum."""
+"""The talker's inputs. All its tables are rows of one, so that a position's input is one look-up and a sum."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.models.family import AUDIO, Prompt
 from streamtts.models.layers.weights import Weights
+from streamtts.models.prompt import IN_PROMPT
 from streamtts.models.qwen3.config import BOOKS, CODES, Config
-from streamtts.models.qwen3.prompt import NOTHING, VECTOR
-from streamtts.ops.device import upload
 
 PROJECTED_AT_ONCE = 8192
+# In a prompt's tokens: a codebook with no code, and what is added to a control token of the first codebook.
+NOTHING, CONTROL = -1, (BOOKS - 1) * CODES
 
 
 class Embeddings:
-    """The rows are: each codebook's codes, the first one's control tokens, zeros, and the text's tokens."""
+    """The rows are: each codebook's codes, the first one's control tokens, zeros, the text's pad, and its tokens.
+
+    So a text id of IN_PROMPT (-2) adds nothing, and NO_TEXT (-1) adds the pad.
+    """
 
     def __init__(self, weights: Weights, config: Config, text_pad: int) -> None:
-        width, names = (
-            config["hidden_size"],
-            (f"code_predictor.model.codec_embedding.{i}.weight" for i in range(BOOKS - 1)),
-        )
-        first = weights.take("model.codec_embedding.weight", config["vocab_size"], width)
-        codec = [first[:CODES], *(weights.take(name, CODES, width) for name in names), first[CODES:]]
-        self.zero_row = sum(map(len, codec))
-        self.table = torch.cat([*codec, first.new_zeros(1, width), *_project_text(weights, config)])
+        width, take = config["hidden_size"], weights.take
+        first = take("model.codec_embedding.weight", config["vocab_size"], width)
+        rest = [take(f"code_predictor.model.codec_embedding.{i}.weight", CODES, width) for i in range(BOOKS - 1)]
+        text = _project_text(weights, config)
+        pad = text[text_pad // PROJECTED_AT_ONCE][text_pad % PROJECTED_AT_ONCE, None]
+        self.table = torch.cat([first[:CODES], *rest, first[CODES:], torch.zeros_like(pad), pad, *text])
         self.books = self.table[: BOOKS * CODES].view(BOOKS, CODES, width)
-        self.offsets = torch.arange(BOOKS, device=weights.device) * CODES
-        self.text_pad = text_pad
+        self._zero_row = CONTROL + len(first)
+        self._text_row = self._zero_row - IN_PROMPT
+        self._offsets = torch.tensor([self._text_row, *range(0, BOOKS * CODES, CODES)], device=weights.device)
+
+    def of_tokens(self, tokens: Tensor) -> Tensor:
+        return F.embedding((tokens + self._offsets).masked_fill_(tokens == NOTHING, self._zero_row), self.table).sum(1)
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        return F.embedding(frames + self.offsets, self.table).sum(1) + self.table[self.zero_row + 1 + self.text_pad]
+        return F.embedding(frames + self._offsets[1:], self.table).sum(1)
 
-    def of_prompt(self, prompt: Prompt, start: int) -> Tensor:
-        text, codec = np.array([prompt.ids, prompt.second_ids or [NOTHING] * len(prompt.ids)])[:, start:]
-        rows = np.full((len(text), 2 if prompt.frames is None else 1 + BOOKS), self.zero_row)
-        rows[:, 0] += 1 + np.where(text == AUDIO, self.text_pad, text)
-        rows[codec >= 0, 1] = codec[codec >= 0] + (BOOKS - 1) * CODES
-        if prompt.frames is not None:  # they follow the text, so `start` is never past any of them
-            rows[text == AUDIO, 1:] = prompt.frames + np.arange(BOOKS) * CODES
-        inputs = F.embedding(upload(rows, self.table.device), self.table).sum(1)
-        if prompt.vector is not None and VECTOR in codec:
-            inputs[codec.tolist().index(VECTOR)] += upload(prompt.vector.copy(), self.table.device)
-        return inputs
+    def of_text(self, ids: Tensor) -> Tensor:
+        return F.embedding(ids + self._text_row, self.table)
 
 
 def _project_text(weights: Weights, config: Config) -> list[Tensor]:

@@ -1,12 +1,12 @@
 """The code predictor: a small transformer that, given a frame's first code, draws the other fifteen in turn."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.models.layers.transformer import Linear, Transformer, rope_table
+from streamtts.models.layers.codebooks import CodebookDecoder
+from streamtts.models.layers.transformer import Linear, Transformer, TransformerShape, rope_table
 from streamtts.models.layers.weights import Weights
-from streamtts.models.qwen3.config import BOOKS, CODES, Config, stack_shape
+from streamtts.models.qwen3.config import BOOKS, CODES, Config
 from streamtts.ops.reference import GREEDY_BELOW
 
 
@@ -14,19 +14,15 @@ class Predictor:
     """`tables` [BOOKS, CODES, width] are the talker's embeddings of each codebook."""
 
     def __init__(self, weights: Weights, config: Config, generation: Config, tables: Tensor) -> None:
-        shape, talker_width = stack_shape(config, qk_norm=True), tables.shape[2]
-        self.ops = weights.ops
-        self.stack = Transformer(
-            weights.under("model."), shape, rope_table(BOOKS, shape.head_dim, config["rope_theta"])
-        )
-        self.heads = [
-            self.ops.pack(weights.take(f"lm_head.{index}.weight", CODES, shape.width), None)
-            for index in range(BOOKS - 1)
-        ]
-        self.narrow, self.tables = None, tables[:-1]
+        shape, talker_width = TransformerShape.of(config, qk_norm=True), tables.shape[2]
+        stack = Transformer(weights.under("model."), shape, rope_table(BOOKS, shape.head_dim, config["rope_theta"]))
+        heads = [weights.take(f"lm_head.{index}.weight", CODES, shape.width) for index in range(BOOKS - 1)]
+        self.narrow, tables = None, tables[:-1]
         if talker_width != shape.width:
             self.narrow = Linear(weights.under("small_to_mtp_projection."), shape.width, talker_width)
-            self.tables = self.narrow(self.tables)
+            tables = self.narrow(tables)
+        matrices = [weights.ops.pack(head, None) for head in heads]
+        self.decoder = CodebookDecoder(stack, tables.unbind(), matrices, filter_first=False)
         self.settings = [generation[f"subtalker_{name}"] for name in ("temperature", "top_k", "top_p")]
 
     def __call__(
@@ -38,12 +34,5 @@ class Predictor:
         """
         temperature, top_k, top_p = (torch.full_like(request_temperature, value) for value in self.settings)
         temperature.masked_fill_(request_temperature <= GREEDY_BELOW, 0)
-        past, draws = self.stack.scratch(len(hidden), BOOKS), []
-        for book, head in enumerate(self.heads):
-            x, start = F.embedding(code, self.tables[book]), book + 1
-            if book == 0:  # position 0 predicts nothing, so it needs no pass of its own
-                x, start = torch.cat([(self.narrow(hidden) if self.narrow else hidden)[:, None], x], 1), 0
-            logits = self.ops.project(self.stack.short(x, past, start)[:, -1], head)[:, None]
-            code = self.ops.sample(logits, uniform[:, book : book + 1], temperature, top_k, top_p, False)
-            draws.append((logits, code))
-        return draws, temperature
+        hidden = self.narrow(hidden) if self.narrow else hidden
+        return self.decoder(hidden, code, uniform, temperature, top_k, top_p), temperature

@@ -1,27 +1,43 @@
-"""The makers' whole-text layout. Each position is the sum of a text part and a codec part:
+"""The makers' two layouts. Each position is the sum of a text part and a codec part. Both open with the voice:
 
-    text part    instruction  role   pad        pad       bos   transcript   text   eos   pad   pad
-    codec part   -            -      language   speaker   pad   pad          pad    pad   bos   frames
+    text part    instruction  role   pad        pad       bos
+    codec part   -            -      language   speaker   pad
+
+The text is the voice's transcript, the words to speak, and eos. The speech is the codec's bos, the voice's frames, and
+then the frames that are drawn. The whole-text layout puts the text before the speech, each beside pads. The live
+layout puts them side by side, a token with each frame, and pads the text once it has run out.
 
 The instruction, the speaker, and the transcript with its frames are each there only if the voice has one.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamtts.link.speech import VoicePrompt
-from streamtts.models.family import AUDIO, Prompt
+from streamtts.link.speech import Layout, VoicePrompt
+from streamtts.models.prompt import Prompt
 from streamtts.models.qwen3.config import BOOKS, Config
+from streamtts.models.qwen3.embeddings import CONTROL, NOTHING
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer
 
-# Among the codec parts, which are a prompt's `second_ids`: the place of the speaker's vector, and no part at all.
-VECTOR, NOTHING = -2, -3
 DEFAULT_PRESET = "ryan"
+NO_FRAMES = np.empty((0, BOOKS), np.int64)
 # fmt: off
 LANGUAGES = {
     "en": "english", "de": "german", "es": "spanish", "zh": "chinese", "cmn": "chinese", "ja": "japanese",
     "fr": "french", "ko": "korean", "ru": "russian", "it": "italian", "pt": "portuguese",
 }
 # fmt: on
+
+
+class Opening(NamedTuple):
+    """All that a prompt takes from the voice, the description and the language."""
+
+    text: list[int]
+    codes: list[int]
+    vector: np.ndarray | None  # the speaker's codec part
+    transcript: list[int]
+    frames: np.ndarray
 
 
 class Prompter:
@@ -34,36 +50,56 @@ class Prompter:
         self.close = [config["im_end_token_id"], *tokenizer.encode("\n")]
 
         names = list(self.talker.get("spk_id") or ())
-        self.voices = {name: VoicePrompt("", np.empty((0, BOOKS), np.int64), preset=name) for name in names}
+        self.voices = {name: VoicePrompt("", NO_FRAMES, preset=name) for name in names}
         if names:
             self.voices["default"] = self.voices.get(DEFAULT_PRESET, self.voices[names[0]])
 
-    def __call__(self, text: str, reference: VoicePrompt | None, description: str, language: str | None) -> Prompt:
-        if self.voices and not (reference and reference.preset):
-            # A model with presets was trained on nothing else, and a preset needs no earlier speech to stay itself.
-            reference = self.voices["default"]
-        preset, vector = (reference.preset, reference.vector) if reference else ("", None)
-        # A clip without its transcript gives only its vector.
-        transcript, frames = (reference.text, reference.frames) if reference and reference.text else ("", None)
-        pad, bos = self._codes("pad", "bos")
-
-        opening = [*self.user, *self._tokens(description), *self.close] if description.strip() else []
-        opening += self.assistant
-        tags = self._language_tags(language, preset)
-        tags += [self.talker["spk_id"][preset]] if preset else [] if vector is None else [VECTOR]
-        tokens, indent = self.tokenizer.split(text.strip()), len(text) - len(text.lstrip())
-        known, spoken = [self.bos, *self._tokens(transcript)], [*tokens.ids, self.eos]
-        prefix = len(opening + tags + known)
-        heard = [] if frames is None else [AUDIO] * len(frames)
+    def __call__(
+        self, text: str, voice: VoicePrompt | None, description: str, language: str | None, layout: Layout
+    ) -> Prompt | None:
+        """None while a growing text has fewer tokens than the prompt has places for."""
+        opening, indent = self._opening(voice, description, language), len(text) - len(text.lstrip())
+        spoken = self.tokenizer.settled(text.lstrip()) if layout == "growing" else self.tokenizer.split(text.strip())
+        ids = [*opening.transcript, *spoken.ids, *[self.eos] * (layout != "growing")]
+        speech_length, (pad, bos) = 1 + len(opening.frames), self._controls("pad", "bos")
+        if layout == "growing" and len(ids) < speech_length:
+            return None
+        text_alone = len(ids) if layout == "whole" else 0
+        length = text_alone + speech_length
+        tokens = np.full((len(opening.text) + length, 1 + BOOKS), NOTHING)
+        tokens[:, 0] = opening.text + (ids + [self.pad] * speech_length)[:length]
+        speech_start = len(opening.text) + text_alone
+        tokens[: speech_start + 1, 1] = [*opening.codes, *[pad] * text_alone, bos]
+        tokens[speech_start + 1 :, 1:] = opening.frames
+        text_start = len(opening.text) + len(opening.transcript)
         return Prompt(
-            ids=[*opening, *[self.pad] * len(tags), *known, *spoken, self.pad, *heard],
-            second_ids=[*[NOTHING] * len(opening), *tags, *[pad] * len(known + spoken), bos, *heard],
-            frames=frames,
-            lead_in=frames,
-            vector=vector,
-            prefix=prefix,
-            text_start=prefix,
-            text_ends=[indent + end for end in tokens.ends],
+            tokens=tokens,
+            prefix=min(text_start, len(tokens)),
+            vectors=None if opening.vector is None else opening.vector[None],
+            vector_positions=() if opening.vector is None else [len(opening.text) - 2],
+            lead_in=opening.frames if len(opening.frames) else None,
+            text_start=text_start,
+            text_ends=[indent + end for end in spoken.ends],
+            layout=layout,
+            live_ids=ids[length:],
+        )
+
+    def _opening(self, voice: VoicePrompt | None, description: str, language: str | None) -> Opening:
+        if self.voices and not (voice and voice.preset):
+            # A model with presets was trained on nothing else, and a preset needs no earlier speech to stay itself.
+            voice = self.voices["default"]
+        voice = voice or VoicePrompt("", NO_FRAMES)
+        role = [*self.user, *self._tokens(description), *self.close] if description.strip() else []
+        role += self.assistant
+        tags = self._language_tags(language, voice.preset)
+        if voice.preset or voice.vector is not None:
+            tags.append(CONTROL + self.talker["spk_id"][voice.preset] if voice.preset else NOTHING)
+        return Opening(
+            text=[*role, *[self.pad] * len(tags), self.bos],
+            codes=[*[NOTHING] * len(role), *tags, *self._controls("pad")],
+            vector=voice.vector,
+            transcript=self._tokens(voice.text) if voice.text else [],
+            frames=voice.frames if voice.text else NO_FRAMES,  # a clip without its transcript gives only its vector
         )
 
     def _language_tags(self, tag: str | None, preset: str) -> list[int]:
@@ -72,12 +108,12 @@ class Prompter:
         language = first if first in LANGUAGES.values() else LANGUAGES.get(first)  # the makers' API takes names
         if language in (None, "chinese") and preset:
             language = self.talker["spk_is_dialect"].get(preset) or language
-        think, no_think, begin, end = self._codes("think", "nothink", "think_bos", "think_eos")
+        think, no_think, begin, end = self._controls("think", "nothink", "think_bos", "think_eos")
         code = self.talker["codec_language_id"].get(language)
-        return [no_think, begin, end] if code is None else [think, begin, code, end]
+        return [no_think, begin, end] if code is None else [think, begin, CONTROL + code, end]
 
-    def _codes(self, *names: str) -> list[int]:
-        return [self.talker[f"codec_{name}_id"] for name in names]
+    def _controls(self, *names: str) -> list[int]:
+        return [CONTROL + self.talker[f"codec_{name}_id"] for name in names]
 
     def _tokens(self, text: str) -> list[int]:
         return self.tokenizer.encode(text.strip())

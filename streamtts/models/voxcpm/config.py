@@ -8,6 +8,8 @@ from torch import Tensor
 from streamtts.link.errors import StartupError
 from streamtts.models.layers.transformer import TransformerShape, rope_table
 
+# Voices whose embeddings, and whose codec state, are kept on the device.
+CACHED_VOICES = 128
 _LOCAL = {"hidden_dim": 1024, "ffn_dim": 4096, "num_heads": 16, "num_layers": 12, "kv_channels": 128}
 FULL_CONFIG: dict[str, Any] = {
     "architecture": "voxcpm2",

@@ -6,7 +6,7 @@ import unicodedata
 import numpy as np
 
 from streamtts.link.speech import VoicePrompt
-from streamtts.models.family import AUDIO, Prompt
+from streamtts.models.prompt import AUDIO, Prompt
 from streamtts.models.tokenizer import RandomTokenizer, TextTokenizer, Tokens
 
 # The makers' code fixes these ids; it does not look them up.
@@ -48,7 +48,15 @@ class Prompter:
         ends = [end - len(whole) + len(text) for end in tokens.ends if end > len(whole) - len(said)]
         ids, text_start = [*voice, *tokens.ids, AUDIO_START, *lead_in_places], len(voice) + len(tokens.ids) - len(ends)
         prefix = text_start if lead_in_places else len(voice)  # a transcript is part of the voice; a description is not
-        return Prompt(ids, frames, prefix, lead_in=priming, text_start=text_start, text_ends=ends)
+        return Prompt(
+            tokens=np.array(ids)[:, None],
+            prefix=prefix,
+            vectors=frames,
+            vector_positions=[position for position, token in enumerate(ids) if token == AUDIO],
+            lead_in=priming,
+            text_start=text_start,
+            text_ends=ends,
+        )
 
     def _split(self, text: str) -> Tokens:
         tokens = Tokens([], [])

@@ -8,18 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from streamtts.models.family import Codec
 from streamtts.models.layers.conv import Chunk, Conv, Downsample, Residual, Signal, Upsample, snake
 from streamtts.models.layers.weights import Weights
+from streamtts.models.voxcpm.config import CACHED_VOICES
 from streamtts.ops.reference import Activation
 
 Layer = Callable[[Signal], Signal]
 TAPS, DILATIONS = 7, (1, 3, 9)
 
 
-class Decoder:
+class Decoder(Codec):
+    frame_dtype = torch.float32
+    primed_voices = CACHED_VOICES
+
     def __init__(self, weights: Weights, config: dict[str, Any], patch_size: int) -> None:
         self.dtype, self.samples_per_frame = weights.dtype, patch_size * math.prod(config["decoder_rates"])
         latent, width, model = config["latent_dim"], config["decoder_dim"], weights.under("model.")
+        self.frame_shape = (patch_size, latent)
         self.layers: list[Layer] = [_conv(model, "0", latent, 1, TAPS), _conv(model, "1", width, latent, 1)]
         for index, stride in enumerate(config["decoder_rates"], 2):
             block = model.under(f"{index}.block.")

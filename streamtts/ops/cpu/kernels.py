@@ -155,3 +155,26 @@ def sample(
         while out[row, draw] < size - 1 and cdf[out[row, draw]] <= uniform[row, draw] * total:
             out[row, draw] += 1
     return out
+
+
+@kernel("void(f4[:, :, ::1], f4[:, :, :, ::1], i4[:, ::1], i4[:], i4[:], i4[:, ::1], i8, i4[:, :])")
+def locate(
+    q: ndarray,
+    pool: ndarray,
+    table: ndarray,
+    slots: ndarray,
+    positions: ndarray,
+    texts: ndarray,
+    first_head: int,
+    out: ndarray,
+) -> None:
+    group = q.shape[1] // pool.shape[2]
+    for token, column in np.ndindex(min(len(q), len(out)), out.shape[1]):
+        slot, head = slots[token], first_head + column
+        out[token, column], peak = 0, float32(-np.inf)
+        for place in range(min(texts[slot, 1], positions[token] + 1 - texts[slot, 0])):
+            row, score = table[slot, texts[slot, 0] + place], float32(0)
+            for i in range(q.shape[2]):
+                score += q[token, head, i] * pool[row, 0, head // group, i]
+            if score > peak:
+                out[token, column], peak = place, score

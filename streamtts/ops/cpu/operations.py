@@ -75,6 +75,12 @@ class CpuOps(Ops):
         arrays = (tensor.numpy() for tensor in (q, pool, paging.table, paging.slots, paging.positions))
         return torch.from_numpy(kernels.attend(*arrays))
 
+    def locate(self, q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:
+        if not _suits_numpy(q):
+            return super().locate(q, pool, paging, texts, first_head, out)
+        tensors = (q, pool, paging.table, paging.slots, paging.positions, texts)
+        return kernels.locate(*(tensor.numpy() for tensor in tensors), first_head, out.numpy())
+
     def sample(
         self, logits: Tensor, uniform: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, filter_first: bool
     ) -> Tensor:

@@ -13,7 +13,7 @@ from triton import cdiv, next_power_of_2
 
 from streamtts.ops.reference import Norm, Ops, Paging, Scaled
 from streamtts.ops.triton.fp8 import empty_fp8
-from streamtts.ops.triton.kernels import attention
+from streamtts.ops.triton.kernels import attention, locate
 from streamtts.ops.triton.launch import launch
 
 # The queries of a tile: its tokens, times the heads that share a KV head.
@@ -82,3 +82,9 @@ class FusedPagedOps(Ops):
         out = empty_fp8(q, q.shape[1] * q.shape[2])
         _attend(q, pool, paging, out.values, out.scales)
         return out
+
+    def locate(self, q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:
+        (tokens, heads, dim), table = q.shape, paging.table
+        tensors = (q, pool, table, paging.slots, paging.positions, texts, out)
+        sizes = (first_head, table.stride(0), out.stride(0), heads, pool.shape[2], dim, 64)
+        launch(locate.locate, (min(tokens, len(out)), out.shape[1]), *tensors, *sizes)

@@ -11,6 +11,7 @@ from streamtts.config.pipeline import EngineConfig, PipelineConfig
 from streamtts.device.actors.mailbox import Mailbox
 from streamtts.device.engine.messages import Drop, Request
 from streamtts.device.startup.loading import build_engine, load_family
+from streamtts.link.speech import Sampling
 
 
 @cache
@@ -21,17 +22,21 @@ def family_of(model="nano", kernels=True):
 class Driver:
     def __init__(self, family, slots=4, positions=None, config=None, head=None, **engine_keys):
         config = config or PipelineConfig(engine=EngineConfig(**{"lookahead": True} | engine_keys))
-        device = family.stacks[0].rope.device
+        device = family.lm.stacks[0].rope.device
         self.family = family
-        self.engine = build_engine(config, family, device, slots, positions or slots * 768, head)
+        self.engine = build_engine(config, family, device, slots, positions or slots * 768, [head] if head else [])
         self.engine.outbox = Mailbox()
         self.ids = itertools.count()
         self.rows, self.drawn, self.endings = defaultdict(list), defaultdict(list), {}
         self.attended = defaultdict(list)
 
     def submit(self, text, reference=None, max_frames=200, **fields):
-        prompt, steps = self.family.prompt(text, reference, ""), max_frames + self.family.delay_steps
-        request = Request(id=next(self.ids), prompt=prompt, max_steps=steps, **fields)
+        prompt, steps = self.family.lm.prompt(text, reference, ""), max_frames + self.family.lm.delay_steps
+        return self.send(prompt, steps, **fields)
+
+    def send(self, prompt, max_steps, temperature=0.0, top_k=0, top_p=1.0, **fields):
+        sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p)
+        request = Request(id=next(self.ids), prompt=prompt, max_steps=max_steps, sampling=sampling, **fields)
         self.engine.receive(request)
         return request.id
 

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-from torch.overrides import TorchFunctionMode
 
 from streamtts.device.engine import probe, runner
-from streamtts.ops.locate import locate
 from tests.device.engine import accelerator
 from tests.device.engine.harness import Driver, family_of
 
@@ -34,9 +32,8 @@ def build(eager, monkeypatch):
     def build(graphs_prefill=False):
         family = family_of(kernels=False)
         accelerator.install(monkeypatch)
-        monkeypatch.setattr(family, "context", 64)
-        monkeypatch.setattr(family.stacks[0].ops, "ragged", graphs_prefill)
-        monkeypatch.setattr(probe, "pick_locate", lambda *args: locate)  # not the kernel that goes with `ragged`
+        monkeypatch.setattr(family.lm, "context", 64)
+        monkeypatch.setattr(family.lm.stacks[0].ops, "ragged", graphs_prefill)
         return Driver(family, head=HEAD, prefill_chunk=12)
 
     return build
@@ -50,21 +47,6 @@ def test_graphs_give_what_eager_steps_give(build, eager, graphs_prefill):
     assert graphs.replays > 20
     assert (graphs.eager_runs == 0) == graphs_prefill
     driver.assert_all_free()
-
-
-def test_admitting_a_request_makes_no_torch_call():
-    """Each would wait for the GIL, between two steps of the device."""
-
-    class Refuse(TorchFunctionMode):
-        def __torch_function__(self, function, *args, **kwargs):
-            raise AssertionError(function)
-
-    family = family_of(kernels=False)
-    driver = Driver(family, head=HEAD)
-    driver.submit(TEXTS[0], family.voices["fast"], **FIELDS)
-    scheduler, runner = driver.engine.scheduler, driver.engine.runner
-    with Refuse():
-        runner.admit(scheduler.admit(scheduler.next_waiting()))
 
 
 def test_reading_a_result_before_its_fence_would_show(build, eager, monkeypatch):

@@ -5,11 +5,13 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
+from torch.overrides import TorchFunctionMode
 
 from streamtts.device.engine.probe import all_heads
 from streamtts.device.startup import heads
-from streamtts.link.speech import VoicePrompt
 from tests.device.engine.harness import Driver, family_of
+from tests.models.prompts import ids_of
 
 TEXT = "the kettle is on."
 SAMPLED = {"temperature": 0.7, "top_k": 30, "top_p": 0.9, "random_key": 5}
@@ -27,8 +29,7 @@ class Case:
     def clone(self, seed):
         clip = torch.randn(4 * self.family.info.reference_sample_rate, generator=torch.Generator().manual_seed(seed))
         with torch.inference_mode():
-            vector = self.family.speaker_encoder and self.family.speaker_encoder(clip * 0.1).numpy()
-            return VoicePrompt("a few words", self.family.encode(clip * 0.1).numpy(), vector)
+            return replace(self.family.cloner.clone(clip * 0.1), text="a few words")
 
     def submit(self, driver, text=TEXT, voice=0, **fields):
         return driver.submit(text, self.voices[voice], **self.fields | fields)
@@ -85,7 +86,7 @@ def test_a_seed_gives_the_same_frames_in_any_company_and_another_seed_does_not(c
 
 
 def test_what_a_head_attends_to_depends_on_the_request_alone_and_watching_changes_nothing(case):
-    head = all_heads(case.family)[-1]
+    head = all_heads(case.family.lm)[-1]
     alone, busy = Driver(case.family, head=head, lookahead=False), Driver(case.family, head=head, prefill_chunk=20)
     case.submit(busy, "no.", voice=1, max_frames=2, word_times=True)
     for driver in (alone, busy):
@@ -94,13 +95,27 @@ def test_what_a_head_attends_to_depends_on_the_request_alone_and_watching_change
     assert len(alone.attended[0]) >= len(case.expected)
 
 
+def test_admitting_a_request_makes_no_torch_call(case):
+    """Each would wait for the GIL, between two steps of the device."""
+
+    class Refuse(TorchFunctionMode):
+        def __torch_function__(self, function, *args, **kwargs):
+            raise AssertionError(function)
+
+    driver = Driver(case.family, head=all_heads(case.family.lm)[0])
+    case.submit(driver, word_times=True)
+    scheduler, runner = driver.engine.scheduler, driver.engine.runner
+    with Refuse():
+        runner.admit(scheduler.admit(scheduler.next_waiting()))
+
+
 @pytest.mark.parametrize("voice", [None, 0])
 @pytest.mark.parametrize("description", ["", "a calm voice"])
 def test_a_prompt_says_where_its_text_lies(case, voice, description):
     """A changed word changes the prompt first at the token that is said to reach that word."""
     reference = None if voice is None else case.voices[voice]
-    prompt, other = (case.family.prompt(x, reference, description) for x in (TEXT, TEXT.replace("is", "at")))
-    token = next(at for at, (a, b) in enumerate(zip(prompt.ids, other.ids)) if a != b) - prompt.text_start
+    prompt, other = (case.family.lm.prompt(x, reference, description) for x in (TEXT, TEXT.replace("is", "at")))
+    token = next(at for at, (a, b) in enumerate(zip(ids_of(prompt), ids_of(other))) if a != b) - prompt.text_start
     assert prompt.text_ends[token - 1] <= TEXT.index("is") <= prompt.text_ends[token]
     assert 0 < prompt.text_ends[0] <= len("the ")
     assert prompt.text_ends[-1] == len(TEXT)
@@ -111,14 +126,12 @@ def test_the_search_for_a_head_runs_to_its_end(case, monkeypatch):
     monkeypatch.setattr(heads, "HOPELESS_SCORE", 0)
     monkeypatch.setattr(heads, "GOOD_SCORE", 0)
     with torch.inference_mode():
-        assert heads.search(case.family, torch.device("cpu")) in all_heads(case.family)
+        assert heads.search(case.family, torch.device("cpu")) in all_heads(case.family.lm)
 
 
-@pytest.mark.parametrize("moment", ["before arrival", "waiting", "prefilling", "decoding"])
+@pytest.mark.parametrize("moment", ["waiting", "prefilling", "decoding"])
 def test_a_cancel_frees_the_engine_within_two_steps(case, moment):
     driver = Driver(case.family, slots=1, prefill_chunk=16)
-    if moment == "before arrival":
-        driver.abort(0)
     cancelled = case.submit(driver, max_frames=100)
     if moment == "prefilling":
         driver.step()
@@ -142,8 +155,7 @@ def test_an_exception_fails_only_its_own_batch(case, method, monkeypatch):
         monkeypatch.undo()
         raise torch.OutOfMemoryError
 
-    has_codes = method == "embed" and case.family.embed_codes
-    monkeypatch.setattr(case.family, "embed_codes" if has_codes else method, fail_once)
+    monkeypatch.setattr(case.family.lm, method, fail_once)
     driver.run()
     assert driver.endings[failed].outcome == "failed"
     case.assert_expected(driver.frames(waiting))

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from transformers import DynamicCache, Qwen3Config, Qwen3Model
 
 from streamtts.device.engine.probe import Head
-from streamtts.models.registry import NANO
+from streamtts.models.nano.family import FOLDER as NANO
 from tests.device.engine.harness import Driver, family_of
 
 TEXT = "the kettle is on."

@@ -3,7 +3,6 @@
 import random
 import zlib
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +10,9 @@ import pytest
 from streamtts.device.engine.backbones.pages import PAGE, Pages
 from streamtts.device.engine.messages import Request
 from streamtts.device.engine.randomness import fill_uniform, random_key
-from streamtts.device.engine.scheduler import REMEMBERED_ABORTS, Scheduler
-from streamtts.models.family import Prompt
+from streamtts.device.engine.scheduler import Scheduler
+from streamtts.models.prompt import Prompt
+from tests.models.prompts import ids_of
 
 
 class Cache:
@@ -30,13 +30,13 @@ class Cache:
     def run(self, batch):
         for sequence, start, length in zip(batch.sequences, batch.starts, batch.lengths):
             request, rows = sequence.request, self.rows[sequence.slot]
-            wanted = (request.prompt.ids + [f"frame of {request.id}"] * request.max_steps)[: start + length]
+            wanted = (ids_of(request.prompt) + [f"frame of {request.id}"] * request.max_steps)[: start + length]
             self.content.update(zip(rows[start:], wanted[start:]))
             assert [self.content.get(row) for row in rows[: start + length]] == wanted
 
 
 def request(request_id, voice=0, prefix=0, text=5, steps=5, **fields):
-    prompt = Prompt([voice] * prefix + [100 + request_id] * text, prefix=prefix)
+    prompt = Prompt(tokens=np.array([voice] * prefix + [100 + request_id] * text)[:, None], prefix=prefix)
     return Request(id=request_id, prompt=prompt, max_steps=steps, **fields)
 
 
@@ -100,27 +100,14 @@ def test_a_stream_about_to_run_dry_comes_first_and_a_new_one_next():
     ],
     ids=["gathered", "not for long", "whole blocks go", "slow steps", "it fits", "a small batch", "a full chunk"],
 )
-def test_prompts_gather_rather_than_open_a_block_of_tokens(decoding, step_s, prompts, tokens, monkeypatch):
-    scheduler, sizes = Scheduler(Cache(pages=400), slots=256, prefill_chunk=512), []
-    for step, texts in enumerate([[1] * decoding, *([text] if text else [] for text in prompts)]):
-        now_s = step * step_s
-        monkeypatch.setattr(
-            "streamtts.device.engine.scheduler.time", SimpleNamespace(monotonic=lambda now_s=now_s: now_s)
-        )
+def test_prompts_gather_rather_than_open_a_block_of_tokens(decoding, step_s, prompts, tokens):
+    scheduler, sizes = Scheduler(Cache(pages=400), slots=256, prefill_chunk=512, clock=lambda: len(sizes) * step_s), []
+    for texts in [[1] * decoding, *([text] if text else [] for text in prompts)]:
         for text in texts:
             scheduler.submit(request(len(scheduler.running), text=text, steps=9))
-            scheduler.admit(scheduler.next_waiting()).admitted_at_s = now_s
+            scheduler.admit(scheduler.next_waiting())
         sizes.append(sum(scheduler.next_batch().lengths))
     assert sizes == [decoding, *tokens]
-
-
-def test_aborts_of_unknown_ids_are_remembered_only_up_to_a_bound():
-    scheduler = Scheduler(Cache(pages=9), slots=3, prefill_chunk=64)
-    for request_id in range(REMEMBERED_ABORTS + 1):
-        scheduler.abort(request_id)
-    scheduler.submit(request(0))
-    scheduler.submit(request(1))
-    assert [ended.id for ended in scheduler.take_ended()] == [1]
 
 
 def uniform(keys, steps, draws):

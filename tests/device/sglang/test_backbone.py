@@ -17,6 +17,7 @@ from streamtts.device.startup.loading import load_family
 from streamtts.link.speech import VoicePrompt
 from streamtts.ops.reference import Span
 from tests.device.engine.harness import Driver, family_of
+from tests.models.prompts import ids_of
 from tests.serving import eventually, serving
 
 pytestmark = pytest.mark.usefixtures("real_sglang")
@@ -59,7 +60,7 @@ class Case:
     def clone(self, seed):
         clip = torch.randn(2 * self.family.info.reference_sample_rate, generator=torch.Generator().manual_seed(seed))
         with torch.inference_mode():
-            return VoicePrompt("a few words", self.family.encode(clip * 0.1).numpy())
+            return VoicePrompt("a few words", self.family.cloner.encode(clip * 0.1).numpy())
 
     def submit(self, driver, voice=0, text=TEXT, **fields):
         return driver.submit(text, self.voices[voice], **self.fields | fields)
@@ -106,8 +107,8 @@ def test_frames_are_native_while_neighbours_join_end_and_cancel(case):
 
 
 def test_a_full_pool_makes_requests_wait_and_evicts_idle_voices(case):
-    longest = max(len(case.family.prompt(TEXT, voice, "").ids) for voice in case.voices)
-    driver = sglang_driver(case.family, positions=longest + 8 + case.family.delay_steps)
+    longest = max(len(ids_of(case.family.lm.prompt(TEXT, voice, ""))) for voice in case.voices)
+    driver = sglang_driver(case.family, positions=longest + 8 + case.family.lm.delay_steps)
     requests = [case.submit(driver, voice, max_frames=8, fixed_length=True) for voice in (0, 1, 0)]
     finish(driver)
     assert driver.engine.stats.prefix_hits == 0
@@ -117,7 +118,7 @@ def test_a_full_pool_makes_requests_wait_and_evicts_idle_voices(case):
 
 def hidden_states(build, family):
     """Of prefill, then a step that mixes decode and prefill, then decode."""
-    backbone, stack = build(family.stacks, family.context, 2, 256), family.stacks[0]
+    backbone, stack = build(family.lm.stacks, family.lm.context, 2, 256), family.lm.stacks[0]
     chance, outputs = torch.Generator().manual_seed(0), []
     for slot in (0, 1):
         backbone.admit(slot, 64, b"", 0)
@@ -160,8 +161,8 @@ def test_bfloat16_strays_from_float32_about_as_far_as_native_does():
 
 
 def test_the_weights_are_shared_not_copied(case):
-    (stack,) = case.family.stacks
-    model = sglang.build([stack], case.family.context, 1, 64).runner.model
+    (stack,) = case.family.lm.stacks
+    model = sglang.build([stack], case.family.lm.context, 1, 64).runner.model
     parts = [part for layer in stack.layers for part in vars(layer).values()] + [stack.norm]
     ours = {part[0].untyped_storage().data_ptr() for part in parts}
     copied = [name for name, x in model.named_parameters() if x.untyped_storage().data_ptr() not in ours]
@@ -199,7 +200,7 @@ def test_running_out_of_memory_at_admission_holds_nothing(case, monkeypatch):
 
 def test_random_admits_shares_and_releases_never_hand_out_a_place_twice_or_leak_one():
     family, chance, live, refused = family_of(), random.Random(0), {}, 0
-    backbone = sglang.build(family.stacks, family.context, 6, 200)
+    backbone = sglang.build(family.lm.stacks, family.lm.context, 6, 200)
     table = backbone.runner.req_to_token_pool.req_to_token
     for _ in range(3000):
         slot, voice = chance.randrange(6), chance.randrange(5)

@@ -51,8 +51,8 @@ def test_an_install_that_does_not_import_is_reported_with_its_cause(model, monke
 
 
 def test_voxcpm_is_refused(model):
-    (model / "config.json").write_text(json.dumps(VoxCPM.full_config))
-    assert "not VoxCPM2" in refusal(model)
+    (model / "config.json").write_text(json.dumps(VoxCPM.released_config("")))
+    assert "one Qwen3 decoder" in refusal(model)
 
 
 def test_fp8_is_refused(model):

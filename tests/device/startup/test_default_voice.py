@@ -10,19 +10,18 @@ from streamtts.device.startup.running import warm_up
 from tests.models.qwen3.tiny import write_checkpoint
 
 
-async def recorded(spoil=None, bad_takes=0, **traits):
+async def recorded(spoil=None, bad_takes=0):
     """The default voice and the number of takes, when `spoil` changes each step of the first `bad_takes`."""
     pipeline = load_pipeline(PipelineConfig(device="cpu", warmups=()))
-    family, step, takes = pipeline.family, pipeline.family.step, []
+    family, step, takes = pipeline.family, pipeline.family.lm.step, []
     pipeline.voices["default"] = None
-    vars(family).update(traits)
 
     def spoiled(hidden, rows):
         if rows.steps[0] == 0:
             takes.append(None)
         return spoil(family, step(hidden, rows), rows) if len(takes) <= bad_takes else step(hidden, rows)
 
-    family.step = spoiled
+    family.lm.step = spoiled
     await warm_up(pipeline)
     await pipeline.stop()
     return pipeline.voices["default"], len(takes)
@@ -45,10 +44,10 @@ def fall_silent(family, step, rows):
     return step
 
 
-async def test_the_default_voice_is_the_same_after_a_restart_and_has_a_transcript_if_the_family_wants_one():
-    (voice, takes), (bare, _) = await recorded(), await recorded(default_has_transcript=False)
-    assert (takes, voice.text, bare.text) == (1, default.TEXT, "")
-    assert voice.frames.tolist() == bare.frames.tolist()
+async def test_the_default_voice_is_the_same_after_a_restart():
+    (voice, takes), (again, _) = await recorded(), await recorded()
+    assert (takes, voice.text) == (1, default.TEXT)
+    assert voice.frames.tolist() == again.frames.tolist()
 
 
 @pytest.mark.parametrize("spoil", [stop_early, say_nothing, run_on])
@@ -66,13 +65,13 @@ async def test_with_no_good_take_the_server_warns_and_starts(caplog):
 async def test_a_model_with_a_speaker_encoder_is_given_the_vector_of_its_take(tmp_path, monkeypatch):
     monkeypatch.setattr(default, "SHORTEST_S", 0)
     pipeline = load_pipeline(PipelineConfig(model=str(write_checkpoint(tmp_path)), device="cpu", warmups=()))
-    family, step = pipeline.family, pipeline.family.step
-    family.step = lambda hidden, rows: stop_early(family, step(hidden, rows), rows)
+    family, step = pipeline.family, pipeline.family.lm.step
+    family.lm.step = lambda hidden, rows: stop_early(family, step(hidden, rows), rows)
     await warm_up(pipeline)
     await pipeline.stop()
     voice = pipeline.voices["default"]
     samples = family.codec.decode(torch.from_numpy(voice.frames)[None]).values[0, :, 0].clamp(-1, 1)
-    torch.testing.assert_close(voice.vector, family.speaker_encoder(samples).numpy(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(voice.vector, family.cloner.speaker(samples).numpy(), atol=1e-3, rtol=0)
 
 
 async def test_under_random_weights_it_is_a_reference_of_the_usual_length():

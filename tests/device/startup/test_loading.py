@@ -1,4 +1,3 @@
-import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -6,7 +5,7 @@ import pytest
 import torch
 
 from streamtts.config.pipeline import EngineConfig, PipelineConfig
-from streamtts.device.startup import loading
+from streamtts.device.startup import default_voice, loading
 from streamtts.device.startup.loading import load_pipeline
 from streamtts.device.startup.running import warm_up
 from streamtts.link.errors import StartupError
@@ -30,7 +29,7 @@ def test_the_kv_pool_takes_what_a_card_has_left_and_a_small_card_still_gets_one_
 
     assert positions(80) == (72 - 1.5 - 9 - 4) * 1e9 // 147_456
     assert positions(16) == (14.4 - 1.5 - 9 - 1) / 2 * 1e9 // 147_456
-    assert positions(14) == family.context
+    assert positions(14) == family.lm.context
     with pytest.raises(StartupError, match=r"needs 1\.3 GB more.*engine\.max_batch"):
         positions(12)
 
@@ -49,15 +48,22 @@ def test_no_more_turns_are_admitted_than_the_kv_pool_can_serve():
     assert load_pipeline(PipelineConfig(device="cpu", engine=EngineConfig(kv_positions=1000))).capacity == 2
 
 
-async def test_a_slow_failed_compile_is_no_hang_and_the_model_speaks_eagerly(tmp_path, monkeypatch, caplog):
-    def slow_and_broken(function, fullgraph):
-        time.sleep(3)
+async def test_a_failed_compile_comes_before_the_watch_for_hangs_and_the_model_speaks_eagerly(
+    tmp_path, monkeypatch, caplog
+):
+    events = []
+
+    def broken(function, fullgraph):
+        events.append("compile")
         raise RuntimeError("no compiler")
 
-    monkeypatch.setattr(torch, "compile", slow_and_broken)
+    monkeypatch.setattr(torch, "compile", broken)
     model = str(write_checkpoint(tmp_path))
-    pipeline = load_pipeline(PipelineConfig(model=model, device="cpu", compile_level="partial", hang_timeout_s=2))
+    pipeline = load_pipeline(PipelineConfig(model=model, device="cpu", compile_level="partial", warmups=()))
+    monkeypatch.setattr(pipeline, "watch", lambda: events.append("watch"))
+    monkeypatch.setattr(default_voice, "LONGEST_S", 0.1)
     await warm_up(pipeline)
+    assert events == ["compile", "watch"]
     try:
         assert len((await pipeline.speak(SegmentRequest(text="Hello."), 3).finish()).frames) == 3
     finally:

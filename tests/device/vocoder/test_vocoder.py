@@ -14,17 +14,22 @@ from streamtts.device.engine import runner
 from streamtts.device.engine.messages import Ended, Opened, StepOutput
 from streamtts.device.vocoder.actor import Vocoder
 from streamtts.device.vocoder.decoder import StreamDecoder
-from streamtts.device.vocoder.policy import CROWD, ChunkPolicy
+from streamtts.device.vocoder.policy import ChunkPolicy, Tuning
+from streamtts.device.vocoder.timings import Timings
 from streamtts.link.errors import SpeechError
 from streamtts.link.speech import Audio, Ending
+from streamtts.models.family import Codec
+from streamtts.models.layers.conv import Signal
 from streamtts.ops.graphs import GraphRunner
 from tests.device.engine import accelerator
 from tests.device.engine.harness import family_of
 
 
-def start(ragged=False, slots=2, family=None, **keys):
-    decoder = StreamDecoder(family or family_of(), GraphRunner(torch.device("cpu"), 0), slots)
-    vocoder = Vocoder(decoder, ChunkPolicy(VocoderConfig(**keys), 22050, 1024, decoder.lag_samples), ragged)
+def start(ragged=False, slots=2, codec=None, trims_silence=False, tuning=None, **keys):
+    decoder = StreamDecoder(codec or family_of().codec, GraphRunner(torch.device("cpu"), 0), slots)
+    vocoder = Vocoder(
+        decoder, ChunkPolicy(VocoderConfig(**keys), 22050, 1024, decoder.lag_samples, tuning), ragged, trims_silence
+    )
     vocoder.outbox = Mailbox()
     return vocoder
 
@@ -74,7 +79,9 @@ def test_a_full_batch_is_launched_before_the_last_is_waited_for(monkeypatch, cop
         monkeypatch.setattr("streamtts.device.vocoder.decoder.HostBuffer", runner.HostBuffer)
         monkeypatch.setattr("streamtts.device.vocoder.decoder.Fence", runner.Fence)
     vocoder, clips = start(True, 4), family_of().voices["slow"].frames[:30].reshape(6, 5, -1)
-    decoder = vocoder.decoder = Mock(wraps=vocoder.decoder, family=family_of(), slots=4, frame_dtype=np.int64)
+    decoder = vocoder.decoder = Mock(
+        wraps=vocoder.decoder, slots=4, frame_dtype=np.int64, tail_frames=0, frame_shape=(8,)
+    )
     send(vocoder, opened=range(6))
     for frames in clips.swapaxes(0, 1):
         send(vocoder, frames=dict(enumerate(frames)))
@@ -90,19 +97,18 @@ def test_a_full_batch_is_launched_before_the_last_is_waited_for(monkeypatch, cop
         np.testing.assert_allclose(np.concatenate(chunks), whole, atol=1e-5)
 
 
-def test_on_a_cpu_a_crowds_decodes_follow_each_other_with_no_pause(monkeypatch):
-    monkeypatch.setattr("streamtts.device.vocoder.policy.SPACING_S", 100)
-    monkeypatch.setattr("streamtts.device.vocoder.policy.LONGEST_SPACING_S", 100)
-    vocoder, frame = start(max_chunk_s=0.05), family_of().voices["slow"].frames[0]
-    opened = [Opened(i, math.inf, 1.0) for i in range(CROWD + 2)]
+def test_on_a_cpu_decodes_under_load_follow_each_other_with_no_pause():
+    tuning = Tuning(loaded_streams=2, pause_per_stream_s=100, longest_pause_s=100)
+    vocoder, frame = start(max_chunk_s=0.05, tuning=tuning), family_of().voices["slow"].frames[0]
+    opened = [Opened(i, math.inf, 1.0) for i in range(4)]
     vocoder.receive(StepOutput(opened, [0, 1], [frame, frame], [], [Ended(0, "stop"), Ended(1, "stop")], 0.0))
     assert [stream_id for stream_id, event in events(vocoder) if type(event) is Ending] == [0, 1]
 
 
 def nano_with(**traits):
-    family = copy.copy(family_of())
-    vars(family).update(traits)
-    return family
+    codec = copy.copy(family_of().codec)
+    vars(codec).update(traits)
+    return codec
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -171,3 +177,23 @@ def test_a_sample_that_is_not_a_number_ends_only_its_own_stream(monkeypatch):
     (_, audio), (_, ending), (failed_id, error) = events(vocoder)
     assert (type(audio), type(ending), failed_id) == (Audio, Ending, 1)
     assert "not numbers" in error.message
+
+
+class Levels(Codec):
+    """Each sample of a frame is silent unless the frame's code says that it has begun."""
+
+    samples_per_frame, frame_shape = 1024, (1,)
+
+    def decode(self, frames, chunk=None):
+        return Signal((torch.arange(1024) >= frames).flatten(1)[..., None] * 0.5, chunk)
+
+
+@pytest.mark.parametrize(("trims_silence", "chunks"), [(False, [1, 1, 1]), (True, [1, 2])])
+def test_a_first_sound_too_short_to_start_on_waits_for_the_next_frame_if_the_silence_is_dropped(trims_silence, chunks):
+    vocoder, sizes = start(codec=Levels(), trims_silence=trims_silence, low_lead_s=100), []
+    send(vocoder, opened=[0])
+    for begins_at in (1024, 1000, 0):
+        send(vocoder, frames={0: np.array([begins_at])})
+        vocoder._watchlist.timings = Timings(slowest_step_s=0.03, last_step_s=0.03)
+        sizes += [len(event.samples) / 1024 for _, event in events(vocoder)]
+    assert sizes == chunks

@@ -46,20 +46,22 @@ def test_decoder_equals_the_reference_and_leaves_its_input_alone(fish, recorded)
 
 def test_encoder_equals_the_reference(fish, recorded, monkeypatch):
     latents = []
-    monkeypatch.setattr(fish.encoder, "stages", [*fish.encoder.stages, lambda x: latents.append(x.values[0]) or x])
-    codes = fish.encode(torch.from_numpy(cases.long_clip()))
+    monkeypatch.setattr(
+        fish.cloner.encoder, "stages", [*fish.cloner.encoder.stages, lambda x: latents.append(x.values[0]) or x]
+    )
+    codes = fish.cloner.encode(torch.from_numpy(cases.long_clip()))
     assert_close(latents[0][:, :: cases.LATENT_STRIDE].numpy(), recorded["codec.latents"], atol=3e-5, rtol=0)
     assert codes.tolist() == recorded["codec.codes"].tolist()
 
 
 @pytest.mark.parametrize(("samples", "frames"), [(1, 1), (FRAME, 1), (FRAME + 1, 2)])
 def test_a_clip_is_padded_to_whole_frames(fish, samples, frames):
-    assert fish.encode(torch.ones(samples)).shape == (frames, 10)
+    assert fish.cloner.encode(torch.ones(samples)).shape == (frames, 10)
 
 
 def test_a_clip_longer_than_the_context_is_refused(fish):
     with pytest.raises(SpeechError, match="longer than the model's context"):
-        fish.encode(torch.zeros(fish.context * FRAME + 1))
+        fish.cloner.encode(torch.zeros(fish.lm.context * FRAME + 1))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -85,7 +87,7 @@ def test_streamed_equals_one_pass_for_ragged_chunks_batches_and_reused_slots(fis
 
 
 def test_a_chunk_may_be_padded_past_the_last_position(fish):
-    feed = (0, fish.context - 1, torch.from_numpy(cases.codes(1)))
+    feed = (0, fish.lm.context - 1, torch.from_numpy(cases.codes(1)))
     assert decode_chunk(fish.codec, StreamState(1), [feed], 4)[0].isfinite().all()
 
 
@@ -94,7 +96,7 @@ def test_float16_stays_close_and_the_encoder_stays_float32(fish, fish_folder):
     (samples,), exact = decode_chunk(half.codec, StreamState(1), [(0, 0, frames)], 4), fish.codec.decode(frames[None])
     assert samples.dtype == torch.float16
     assert_close(samples.float(), exact.values[0], atol=2e-3, rtol=0)
-    assert torch.equal(half.encode(exact.values.flatten()), fish.encode(exact.values.flatten()))
+    assert torch.equal(half.cloner.encode(exact.values.flatten()), fish.cloner.encode(exact.values.flatten()))
 
 
 def test_random_weights_at_full_size_are_audible_and_far_from_overflowing_float16():

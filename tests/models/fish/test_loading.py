@@ -48,9 +48,9 @@ def test_a_step_and_a_chunk_read_no_value_on_the_host(full_size):
     def empty(*shape, dtype=torch.float32):
         return torch.empty(shape, dtype=dtype, device="meta")
 
-    state = empty(3, fish.state_width, dtype=torch.int64)
-    rows = Rows(state[:, 0], state, empty(3, fish.draws), empty(3), empty(3), empty(3))
-    step = fish.step(empty(3, 2560, dtype=torch.bfloat16), rows)
+    state = empty(3, fish.lm.state_width, dtype=torch.int64)
+    rows = Rows(state[:, 0], state, empty(3, fish.lm.draws), empty(3), empty(3), empty(3))
+    step = fish.lm.step(empty(3, 2560, dtype=torch.bfloat16), rows)
     assert (step.frame.shape, step.next_input.shape, step.state.shape) == ((3, 10), (3, 2560), state.shape)
     chunk = Chunk(StreamState(4), Clock(*[empty(3, dtype=torch.int32)] * 4, 1))
     assert fish.codec.decode(step.frame[:, None], chunk).values.shape == (3, 2048, 1)

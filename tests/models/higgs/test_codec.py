@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from streamtts.link.errors import SpeechError
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.higgs.encoder import Resampler
 from streamtts.models.layers.conv import Chunk, StreamState
@@ -12,7 +11,7 @@ from streamtts.models.registry import build, find
 from streamtts.ops.clips import ClipRunner, as_is
 from streamtts.ops.graphs import GraphRunner
 from streamtts.ops.reference import Clock
-from tests.models.higgs import cases, drive, tiny
+from tests.models.higgs import cases, tiny
 
 LAG_SAMPLES, LAG_FRAMES = 9458, 10
 
@@ -30,9 +29,9 @@ def test_the_decoder_equals_transformers(higgs, recorded, count):
 def test_the_encoder_equals_transformers(higgs, recorded, length):
     clip, bucketed = cases.clip(length), ClipRunner(GraphRunner(torch.device("cpu"), 0), 24000).run
     for run in (as_is, bucketed):
-        features = higgs.encode(clip, lambda _, *rest, run=run: run(higgs.encoder.features, *rest))
+        features = higgs.cloner.encode(clip, lambda _, *rest, run=run: run(higgs.cloner.encoder.features, *rest))
         np.testing.assert_allclose(features, recorded[f"features_{length}"], atol=5e-5)
-    assert higgs.encode(clip, bucketed).tolist() == recorded[f"codes_{length}"].tolist()
+    assert higgs.cloner.encode(clip, bucketed).tolist() == recorded[f"codes_{length}"].tolist()
 
 
 def test_resampling_equals_torchaudio(recorded):
@@ -78,17 +77,11 @@ def test_a_float16_decoder_stays_close_and_leaves_the_encoder_alone(higgs, higgs
     audio, exact = decode(narrow, cases.codes(4)), decode(higgs, cases.codes(4))
     assert audio.dtype == torch.float16
     assert (audio - exact).norm() < 0.01 * exact.norm()  # 40 dB
-    assert torch.equal(narrow.encode(cases.clip(24000)), higgs.encode(cases.clip(24000)))
+    assert torch.equal(narrow.cloner.encode(cases.clip(24000)), higgs.cloner.encode(cases.clip(24000)))
 
 
 def test_the_full_size_codec_on_random_weights_is_audible_in_float16():
     family = build(Checkpoint("random", tiny.CONFIG, None, codec_dtype=torch.float16))
     audio = decode(family, cases.codes(2)).float()
     assert audio.std() > 0.02 and audio.abs().max() < 1
-    assert family.encode(cases.clip(24000)).shape == (25, 8)
-
-
-def test_nano_says_that_it_cannot_encode():
-    with pytest.raises(SpeechError, match="no encoder") as caught:
-        drive.load("nano").encode(cases.clip(24000))
-    assert caught.value.code == "unsupported"
+    assert family.cloner.encode(cases.clip(24000)).shape == (25, 8)

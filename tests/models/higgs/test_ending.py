@@ -14,6 +14,7 @@ from streamtts.device.startup.running import warm_up
 from streamtts.device.vocoder.actor import Vocoder
 from streamtts.device.vocoder.decoder import StreamDecoder
 from streamtts.device.vocoder.policy import ChunkPolicy
+from streamtts.link.speech import Ending
 from streamtts.models.higgs.ending import end_in_silence
 from streamtts.ops.graphs import GraphRunner
 from tests.models.higgs import cases
@@ -34,7 +35,7 @@ def replies(actor, *messages):
 
 
 def test_a_segment_is_decoded_as_if_its_last_frame_came_eight_times_more(higgs):
-    frames, decoder = cases.codes(12), StreamDecoder(higgs, CPU, 1)
+    frames, decoder = cases.codes(12), StreamDecoder(higgs.codec, CPU, 1)
     vocoder = Vocoder(decoder, ChunkPolicy(VocoderConfig(), SECOND, 960, decoder.lag_samples), False)
     *chunks, ending = replies(vocoder, StepOutput([Opened(0, None, 1.0)], [0] * 12, frames, [], [Ended(0, "stop")], 0))
     held, bare = (
@@ -47,9 +48,9 @@ def test_a_segment_is_decoded_as_if_its_last_frame_came_eight_times_more(higgs):
 
 
 @pytest.mark.parametrize("after", [ROOM_TONE[:0], ROOM_TONE, 0 * ROOM_TONE], ids=["cut", "room tone", "silence"])
-def test_a_clip_keeps_its_speech_and_fades_into_400_ms_of_silence(higgs, after):
+def test_a_clip_keeps_its_speech_and_fades_into_400_ms_of_silence(after):
     clip = np.concatenate([SPEECH, after])
-    ended = higgs.prepare_clip(clip)
+    ended = end_in_silence(clip)
     kept = SECOND if len(after) else int(0.95 * SECOND)
     assert np.array_equal(ended[:kept], SPEECH[:kept]) and np.array_equal(clip[:SECOND], SPEECH)
     assert len(ended) == kept + 0.45 * SECOND
@@ -57,19 +58,19 @@ def test_a_clip_keeps_its_speech_and_fades_into_400_ms_of_silence(higgs, after):
 
 
 def test_every_clip_that_the_server_encodes_is_ended_so(higgs):
-    (ending,) = replies(Encoder(higgs, CPU), EncodeJob(0, SPEECH))
-    assert ending.frames.tolist() == higgs.encode(torch.tensor(higgs.prepare_clip(SPEECH))).tolist()
-    assert len(ending.frames) == 25 + 10
+    (encoded,) = replies(Encoder(higgs, CPU), EncodeJob(0, SPEECH))
+    assert encoded.reference.frames.tolist() == higgs.cloner.encode(torch.tensor(end_in_silence(SPEECH))).tolist()
+    assert len(encoded.reference.frames) == 25 + 10
 
 
 async def test_the_recorded_default_voice_is_ended_so(higgs_folder, monkeypatch):
-    async def take(pipeline, seed):
-        return cases.codes(25), SPEECH
+    async def take(pipeline, seed, max_frames):
+        return Ending("stop", 0, cases.codes(100)), SPEECH
 
-    monkeypatch.setattr(default_voice, "_take", take)
+    monkeypatch.setattr(default_voice, "_record", take)
     pipeline = load_pipeline(PipelineConfig(model=str(higgs_folder), device="cpu", warmups=()))
     await warm_up(pipeline)
     await pipeline.stop()
     voice = pipeline.voices["default"]
     assert voice.text == default_voice.TEXT
-    assert voice.frames.tolist() == pipeline.family.encode(torch.tensor(end_in_silence(SPEECH))).tolist()
+    assert voice.frames.tolist() == pipeline.family.cloner.encode(torch.tensor(end_in_silence(SPEECH))).tolist()

@@ -68,10 +68,10 @@ def test_a_step_and_a_decode_never_touch_the_host(full_size):
             return operator(*args, **kwargs or {})
 
     _, family = full_size
-    rows = Rows(*(tensor.to("meta") for tensor in drive.first_rows(family, 2)))
+    rows = Rows(*(tensor.to("meta") for tensor in drive.first_rows(family, 2)[:6]))
     chunk = Chunk(StreamState(4), Clock(*torch.empty(4, 2, dtype=torch.int32, device="meta"), 1))
     with OnDevice():
-        step = family.step(torch.empty(2, 2560, dtype=torch.bfloat16, device="meta"), rows)
+        step = family.lm.step(torch.empty(2, 2560, dtype=torch.bfloat16, device="meta"), rows)
         audio = family.codec.decode(step.frame[:, None], chunk).values
     assert (audio.shape, audio.dtype) == ((2, 960, 1), torch.float16)
 
@@ -91,7 +91,7 @@ def test_an_unknown_tensor_is_named(load_edited, name):
 
 
 def test_tensors_that_inference_does_not_use_may_be_absent(load_edited, higgs):
-    assert torch.equal(load_edited(used).encode(cases.clip(24000)), higgs.encode(cases.clip(24000)))
+    assert torch.equal(load_edited(used).cloner.encode(cases.clip(24000)), higgs.cloner.encode(cases.clip(24000)))
 
 
 def test_the_licence_is_stated_at_load_but_not_for_nano(higgs_folder, caplog):
@@ -104,4 +104,4 @@ def test_the_licence_is_stated_at_load_but_not_for_nano(higgs_folder, caplog):
 def test_rope_is_rounded_to_bfloat16_as_in_training(higgs, higgs_folder):
     checkpoint = find(str(higgs_folder))
     checkpoint.dtype = torch.bfloat16
-    assert torch.equal(build(checkpoint).stacks[0].rope, higgs.stacks[0].rope.bfloat16().float())
+    assert torch.equal(build(checkpoint).lm.stacks[0].rope, higgs.lm.stacks[0].rope.bfloat16().float())

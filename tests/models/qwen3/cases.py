@@ -20,6 +20,8 @@ class Turn(NamedTuple):
     language: tuple[str | None, str] = (None, "Auto")
     # A Base model is given `voice_clip()`.
     transcript: str = ""
+    # In the makers' streaming layout.
+    is_live: bool = False
 
 
 TURNS = {
@@ -32,6 +34,11 @@ TURNS = {
     "by_vector": Turn("0.6B-Base", "Bonjour.", language=("fr", "French")),
     "in_context": Turn("1.7B-Base", "Say it again.", transcript="This is the voice."),
 }
+TURNS |= {f"live_{name}": TURNS[name]._replace(is_live=True) for name in ("preset", "designed")}
+TURNS["live_by_vector"] = TURNS["by_vector"]._replace(text="user to the voice", is_live=True)
+# The reference's 17 frames outlast the first text, and not the second.
+TURNS["live_in_context"] = TURNS["in_context"]._replace(text="Go.", transcript="The voice.", is_live=True)
+TURNS["live_in_context_long"] = TURNS["in_context"]._replace(is_live=True)
 # Sampled draws are compared at this turn's first steps, which follow its greedy frames.
 SAMPLED, SAMPLED_STEPS = "preset", 8
 

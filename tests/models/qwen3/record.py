@@ -36,7 +36,8 @@ def load(name, root):
 
 def speak(tts, turn, **settings):
     # At its limit it drops the last frame.
-    settings |= {"language": turn.language[1], "non_streaming_mode": True, "max_new_tokens": cases.MAX_FRAMES + 1}
+    settings |= {"language": turn.language[1], "max_new_tokens": cases.MAX_FRAMES + 1}
+    settings["non_streaming_mode"] = not turn.is_live
     if turn.preset:
         return tts.generate_custom_voice(turn.text, turn.preset, instruct=turn.description, **settings)
     if turn.description:

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from streamtts.device.vocoder.decoder import Excerpt, StreamDecoder
 from streamtts.ops.clips import ClipRunner, as_is
 from streamtts.ops.graphs import GraphRunner
-from tests.models.qwen3 import cases, drive
+from tests.models.qwen3 import cases
 
 FRAME = 1920
 
@@ -23,7 +23,7 @@ def test_the_decoder_equals_the_makers(qwen, recorded):
 @pytest.mark.parametrize("padded", [False, True])
 def test_both_encoders_equal_the_makers(qwen, recorded, length, padded):
     run = ClipRunner(GraphRunner(torch.device("cpu"), 0), 24000).run if padded else as_is
-    voice = drive.clone(qwen("1.7B-Base"), cases.clip(length), run=run)
+    voice = qwen("1.7B-Base").cloner.clone(torch.from_numpy(cases.clip(length)), run)
     assert voice.frames.tolist() == recorded[f"codec.codes{length}"].tolist()
     assert_close(voice.vector, recorded[f"codec.vector{length}"], atol=2e-5, rtol=0)
 
@@ -31,14 +31,14 @@ def test_both_encoders_equal_the_makers(qwen, recorded, length, padded):
 def test_ragged_chunks_of_several_streams_equal_one_pass(qwen):
     family, random = qwen("0.6B-Base"), np.random.default_rng(0)
     decoder, streams = (
-        StreamDecoder(family, GraphRunner(torch.device("cpu"), 0), 3),
+        StreamDecoder(family.codec, GraphRunner(torch.device("cpu"), 0), 3),
         [cases.codes(n) for n in (5, 21, 30)],
     )
     fed, heard = [0, 0, 0], [[], [], []]
     with decoder.graphs.active():
         while left := {slot: len(x) - fed[slot] for slot, x in enumerate(streams) if fed[slot] < len(x)}:
             feeds = [Excerpt(slot, streams[slot], fed[slot], min(n, random.integers(1, 7))) for slot, n in left.items()]
-            for feed, samples in zip(feeds, decoder.decode(feeds)):
+            for feed, samples in zip(feeds, decoder.resolve(decoder.launch(feeds))):
                 heard[feed.slot].append(samples)
                 fed[feed.slot] += feed.length
         for frames, chunks in zip(streams, heard):

@@ -47,9 +47,9 @@ def test_a_step_and_a_chunk_read_no_value_on_the_host():
     def empty(*shape, dtype=torch.float32):
         return torch.empty(shape, dtype=dtype, device="meta")
 
-    state = empty(3, family.state_width, dtype=torch.int64)
-    rows = Rows(state[:, 0], state, empty(3, family.draws), empty(3), empty(3), empty(3))
-    step = family.step(empty(3, 2048, dtype=torch.bfloat16), rows)
+    state = empty(3, family.lm.state_width, dtype=torch.int64)
+    rows = Rows(state[:, 0], state, empty(3, family.lm.draws), empty(3), empty(3), empty(3))
+    step = family.lm.step(empty(3, 2048, dtype=torch.bfloat16), rows)
     assert (step.frame.shape, step.next_input.shape, step.state.shape) == ((3, 16), (3, 2048), state.shape)
     chunk = Chunk(StreamState(4), Clock(*[empty(3, dtype=torch.int32)] * 4, 1))
     assert family.codec.decode(step.frame[:, None], chunk).values.shape == (3, 1920, 1)

@@ -59,7 +59,7 @@ async def test_a_voice_stored_in_format_1_is_cloned(server_of):
 
 
 async def test_a_runaway_is_cut_off_and_reported(server_of, monkeypatch):
-    monkeypatch.setattr("streamtts.models.qwen3.family.MIN_FRAMES", 10_000)
+    monkeypatch.setattr("streamtts.models.qwen3.lm.MIN_FRAMES", 10_000)
     async with connect(server_of("0.6B-CustomVoice")) as wire:
         heard = await wire.speak("Hi.")
     assert (heard.outcome, len(heard.samples) // FRAME) == ("length", int((3 + 0.16 * 3) * 12.5))

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from streamtts.models.family import Rows
-from streamtts.models.qwen3.family import END
+from streamtts.models.qwen3.lm import END
 from tests.device.engine.harness import Driver
 from tests.models.qwen3 import cases, drive, tiny
 
@@ -37,16 +37,19 @@ def test_both_samplers_draw_from_the_makers_distributions(qwen, recorded):
         # The other draws stay as they were recorded: the middle of the likeliest code's share.
         uniform = torch.from_numpy((ends - shares / 2)[range(16), greedy.frame[0]]).repeat(len(probes), 1)
         uniform[:, book] = torch.from_numpy(probes)
-        settings = [torch.full(probes.shape, float(x)) for x in (family.temperature, family.top_k, family.top_p)]
+        settings = [
+            torch.full(probes.shape, float(x))
+            for x in (family.lm.sampling.temperature, family.lm.sampling.top_k, family.lm.sampling.top_p)
+        ]
         many = Rows(rows.steps.expand(len(probes)), rows.state.expand(len(probes), -1), uniform, *settings)
-        assert family.step(hidden.expand(len(probes), -1), many).draws[book][1][:, 0].tolist() == [*codes, *codes]
+        assert family.lm.step(hidden.expand(len(probes), -1), many).draws[book][1][:, 0].tolist() == [*codes, *codes]
 
 
 def test_the_end_cannot_be_among_the_first_two_draws_and_never_reaches_the_codec(qwen):
     family = qwen("0.6B-Base")
-    hidden, zeros = 20 * family.head.weight[END].expand(4, -1), torch.zeros(4)
-    state = torch.zeros(4, family.state_width, dtype=torch.int64)
-    step = family.step(hidden, Rows(torch.arange(4), state, torch.full((4, 16), 0.5), zeros, zeros, zeros + 1))
+    hidden, zeros = 20 * family.lm.head.weight[END].expand(4, -1), torch.zeros(4)
+    state = torch.zeros(4, family.lm.state_width, dtype=torch.int64)
+    step = family.lm.step(hidden, Rows(torch.arange(4), state, torch.full((4, 16), 0.5), zeros, zeros, zeros + 1))
     assert step.done.tolist() == (~step.valid).tolist() == [False, False, True, True]
     assert step.frame.max() < 2048
 
@@ -54,9 +57,9 @@ def test_the_end_cannot_be_among_the_first_two_draws_and_never_reaches_the_codec
 def test_logprobs_use_each_samplers_own_temperature(qwen, recorded):
     turn = cases.TURNS[cases.SAMPLED]
     family = qwen(turn.model)
-    driver, draws, step = Driver(family, slots=1), [], family.step
+    driver, draws, step = Driver(family, slots=1), [], family.lm.step
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(family, "step", lambda *arguments: draws.append(step(*arguments)) or draws[-1])
+        patch.setattr(family.lm, "step", lambda *arguments: draws.append(step(*arguments)) or draws[-1])
         driver.speak(turn.text, max_frames=1, temperature=1.3, logprobs=True)
     temperatures = [1.3, *[tiny.GENERATION["subtalker_temperature"]] * 15]
     wanted = [(x[0, 0] / t).log_softmax(0)[code].item() for (x, code), t in zip(draws[0].draws, temperatures)]

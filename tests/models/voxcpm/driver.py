@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import Rows
 from streamtts.ops.reference import rotate
+from tests.models.prompts import embedded
 from tests.models.voxcpm import cases
 
 RECORDED = dict(np.load(Path(__file__).with_name("recorded.npz")))
@@ -20,8 +21,10 @@ def assert_matches(actual, key):
 
 
 def prompt_for(family, case):
-    frames = family.encode(torch.from_numpy(cases.clip())).numpy()
-    return family.prompt(case.text, VoicePrompt(case.transcript, frames) if case.has_clip else None, case.description)
+    frames = family.cloner.encode(torch.from_numpy(cases.clip())).numpy()
+    return family.lm.prompt(
+        case.text, VoicePrompt(case.transcript, frames) if case.has_clip else None, case.description
+    )
 
 
 def last_hidden(family, inputs):
@@ -31,7 +34,9 @@ def last_hidden(family, inputs):
         q, k, v = (x.transpose(0, 1)[None] for x in (qk[:, :-kv_heads], qk[:, -kv_heads:], qkv[:, -kv_heads:]))
         return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)[0].transpose(0, 1).flatten(1)
 
-    return family.forward(inputs, [partial(stack, attention=partial(attention, stack)) for stack in family.stacks])[-1:]
+    return family.lm.forward(
+        inputs, None, [partial(stack, attention=partial(attention, stack)) for stack in family.lm.stacks]
+    )[-1:]
 
 
 def rows_for(uniform, step=0, temperature=1.0):
@@ -40,10 +45,12 @@ def rows_for(uniform, step=0, temperature=1.0):
 
 
 def steps(family, prompt, count, seed=0, temperature=1.0):
-    inputs = family.embed(prompt, 0)
+    inputs = embedded(family, prompt)
     for index in range(count):
         yield (
-            step := family.step(last_hidden(family, inputs), rows_for(cases.uniform(seed, index), index, temperature))
+            step := family.lm.step(
+                last_hidden(family, inputs), rows_for(cases.uniform(seed, index), index, temperature)
+            )
         )
         inputs = torch.cat([inputs, step.next_input])
 

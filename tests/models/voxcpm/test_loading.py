@@ -53,11 +53,11 @@ def test_what_graphs_capture_never_reads_a_value(full_size):
     """A meta tensor has none, so a host sync or a data-dependent shape would raise."""
     _, family = full_size
     with torch.device("meta"):
-        inputs, uniform = torch.empty(3, family.input_width, dtype=torch.bfloat16), torch.empty(2, family.draws)
+        inputs, uniform = torch.empty(3, family.lm.input_width, dtype=torch.bfloat16), torch.empty(2, family.lm.draws)
         clock = Clock(*torch.empty(4, 2, dtype=torch.int32), 1)
-    hidden = last_hidden(family, inputs).expand(2, family.hidden_width)
-    step = family.step(hidden, rows_for(uniform))
-    assert (step.next_input.shape, step.next_input.dtype) == ((2, family.input_width), torch.bfloat16)
+    hidden = last_hidden(family, inputs).expand(2, family.lm.hidden_width)
+    step = family.lm.step(hidden, rows_for(uniform))
+    assert (step.next_input.shape, step.next_input.dtype) == ((2, family.lm.input_width), torch.bfloat16)
     state = StreamState(1)
     assert family.codec.decode(step.frame[:, None], Chunk(state, clock)).values.shape == (2, 7680, 1)
     assert (len(state.tails), sum(tail.numel() for tail in state.tails.values())) == (26, 161_856)

@@ -12,6 +12,7 @@ from streamtts.link.speech import SegmentRequest, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.registry import build, find
 from streamtts.models.voxcpm.local import euler_step, schedule, sinusoids
+from tests.models.prompts import embedded
 from tests.models.voxcpm import cases, tiny
 from tests.models.voxcpm.cases import CASES
 from tests.models.voxcpm.driver import RECORDED, assert_matches, last_hidden, patches, prompt_for, rows_for, steps
@@ -25,9 +26,9 @@ def test_patches_equal_the_makers(voxcpm, name):
 @pytest.mark.parametrize("name", ["clone", "transcribed_clone"])
 async def test_streamed_audio_equals_the_makers_whole_which_only_a_transcript_primes(voxcpm_folder, name, monkeypatch):
     pipeline, case = load_pipeline(PipelineConfig(model=str(voxcpm_folder), device="cpu", warmups=())), CASES[name]
-    family, step = pipeline.family, pipeline.family.step
+    family, step = pipeline.family, pipeline.family.lm.step
     monkeypatch.setattr(
-        family, "step", lambda hidden, rows: step(hidden, rows._replace(uniform=cases.uniform(0, int(rows.steps))))
+        family.lm, "step", lambda hidden, rows: step(hidden, rows._replace(uniform=cases.uniform(0, int(rows.steps))))
     )
     pipeline.voices["default"] = VoicePrompt("", np.empty(0))  # so that none is recorded
     await warm_up(pipeline)
@@ -60,7 +61,7 @@ def test_speech_stops_where_the_makers_does_and_keeps_its_last_patch(voxcpm):
 
 
 def test_a_stop_is_ignored_until_the_fourth_patch(voxcpm):
-    with mock.patch.object(voxcpm, "stop_head", return_value=torch.tensor([[0.0, 1.0]])):
+    with mock.patch.object(voxcpm.lm, "stop_head", return_value=torch.tensor([[0.0, 1.0]])):
         done = [step.done.item() for step in steps(voxcpm, prompt_for(voxcpm, CASES["plain"]), 5)]
     assert done == [False, False, False, True, True]
 
@@ -73,7 +74,7 @@ def test_times_are_rounded_as_the_makers_are_in_bfloat16():
 def test_time_tokens_follow_the_checkpoints_dtype_and_not_the_served_one():
     def tokens(named, served):
         checkpoint = Checkpoint("tiny", tiny.CONFIG | {"dtype": named}, None, dtype=served)
-        return build(checkpoint).loc_dit.time_tokens.float()
+        return build(checkpoint).lm.loc_dit.time_tokens.float()
 
     released = tokens("bfloat16", torch.bfloat16)
     assert (tokens("bfloat16", torch.float32) - released).abs().max() < 0.02
@@ -81,9 +82,9 @@ def test_time_tokens_follow_the_checkpoints_dtype_and_not_the_served_one():
 
 
 def test_a_row_depends_on_no_other_even_a_broken_one(voxcpm):
-    hidden = [last_hidden(voxcpm, voxcpm.embed(prompt_for(voxcpm, case), 0)) for case in CASES.values()]
+    hidden = [last_hidden(voxcpm, embedded(voxcpm, prompt_for(voxcpm, case))) for case in CASES.values()]
     hidden.append(torch.full_like(hidden[0], torch.nan))
-    together = voxcpm.step(torch.cat(hidden), rows_for(cases.uniform(0, 0).expand(len(hidden), -1)))
+    together = voxcpm.lm.step(torch.cat(hidden), rows_for(cases.uniform(0, 0).expand(len(hidden), -1)))
     for row, name in enumerate(CASES):
         torch.testing.assert_close(together.frame[row].numpy(), RECORDED[f"{name}.patches"][0], atol=1e-4, rtol=0)
 
@@ -97,30 +98,23 @@ def test_temperature_scales_the_noise(voxcpm):
     assert 0 == spread[0] < spread[1] < spread[2]
 
 
-def test_embedding_may_start_anywhere(voxcpm):
-    prompt = prompt_for(voxcpm, CASES["transcribed_clone"])
-    whole = voxcpm.embed(prompt, 0)
-    for start in range(len(prompt.ids)):
-        torch.testing.assert_close(voxcpm.embed(prompt, start), whole[start:])
-
-
 def test_loc_enc_runs_once_for_a_voice_and_never_for_text(voxcpm):
     first, second = torch.randn(2, 5, 4, 64, generator=torch.Generator().manual_seed(0)).numpy()
-    with mock.patch.object(voxcpm, "loc_enc", wraps=voxcpm.loc_enc) as loc_enc:
+    with mock.patch.object(voxcpm.lm, "loc_enc", wraps=voxcpm.lm.loc_enc) as loc_enc:
+        embedded(voxcpm, voxcpm.lm.prompt("One.", None, ""))
         for frames, transcript, text, calls in (
-            (first, "", "One.", 0),
             (first, "Said.", "One.", 1),
             (first.copy(), "Said.", "Another.", 1),
             (second, "Said.", "One.", 2),
         ):
-            prompt = voxcpm.prompt(text, VoicePrompt(transcript, frames), "")
-            voxcpm.embed(prompt, prompt.prefix)
+            prompt = voxcpm.lm.prompt(text, VoicePrompt(transcript, frames), "")
+            embedded(voxcpm, prompt)
             assert loc_enc.call_count == calls
 
 
 def test_the_compile_target_is_one_graph(voxcpm):
     target = mock.Mock(wraps=torch.compile(euler_step, fullgraph=True, backend="aot_eager"))
-    with mock.patch.object(voxcpm, *voxcpm.compile_targets, target):
+    with mock.patch.object(voxcpm.lm, *voxcpm.lm.compile_targets, target):
         assert_matches(patches(voxcpm, prompt_for(voxcpm, CASES["plain"])), "plain.patches")
     assert target.call_count == 9 * cases.STEPS
 

@@ -42,4 +42,4 @@ def test_streamed_equals_one_pass_in_ragged_batches_on_reused_slots(voxcpm, seed
 
 @pytest.mark.parametrize(("samples", "patches"), [(1, 1), (2560, 1), (2561, 2)])
 def test_a_clip_of_any_length_fills_whole_patches(voxcpm, samples, patches):
-    assert voxcpm.encode(torch.from_numpy(cases.clip()[:samples])).shape == (patches, 8, 64)
+    assert voxcpm.cloner.encode(torch.from_numpy(cases.clip()[:samples])).shape == (patches, 8, 64)

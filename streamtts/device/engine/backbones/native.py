@@ -1,5 +1,6 @@
 """The project's own transformer over a paged KV pool."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -39,7 +40,7 @@ class NativeBackbone:
         self._table = self._table_by_page.flatten(1)
         self.commit()
         # Each is shown its layer's queries, as they attend, and the pool that they attend to.
-        self.watchers: dict[Layer, Callable[[Tensor, Tensor, Paging], None]] = {}
+        self.watchers: dict[Layer, list[Callable[[Tensor, Tensor, Paging], None]]] = defaultdict(list)
         self.graphs_prefill = stacks[0].ops.ragged
         # Plain attention reads its whole context for every row, so it gets a ladder of them.
         ladder = [] if self.graphs_prefill else [size for size in (256, 512, 1024) if size < context]
@@ -77,7 +78,7 @@ class NativeBackbone:
             stack: Transformer, pools: Sequence[Tensor], index: int, qkv: Tensor, scales: Tensor | None = None
         ) -> Tensor | Scaled:
             q = stack.ops.store(qkv, stack.layers[index].qk_norm, stack.rope, pools[index], paging, scales)
-            if watch := self.watchers.get(stack.layers[index]):
+            for watch in self.watchers[stack.layers[index]]:
                 watch(q, pools[index], paging)
             return (stack.ops.attend if scales is None else stack.ops.attend_fp8)(q, pools[index], paging)
 

@@ -1,12 +1,9 @@
-"""The twin of `ops.locate.locate` on Triton."""
+"""Finds the token of its text that a query attends to most."""
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from streamtts.ops.reference import Paging
 from streamtts.ops.triton.kernels.overlap import take_turn
-from streamtts.ops.triton.launch import launch
 
 
 @triton.jit(do_not_specialize=["first_head", "out_stride"])
@@ -15,6 +12,7 @@ def locate(
     pool: tl.tensor,
     table: tl.tensor,
     slots: tl.tensor,
+    positions: tl.tensor,
     texts: tl.tensor,
     out: tl.tensor,
     first_head: tl.tensor,
@@ -32,6 +30,7 @@ def locate(
     take_turn(OVERLAP, EARLY=True)
     slot = tl.load(slots + token)
     start, length = tl.load(texts + 2 * slot), tl.load(texts + 2 * slot + 1)
+    length = tl.minimum(length, tl.load(positions + token) + 1 - start)
     query = tl.load(q + (token * HEADS + head) * DIM + dims).to(tl.float32)
     peaks, best = tl.full([BLOCK], -1e30, tl.float32), tl.zeros([BLOCK], tl.int32)
     for first in range(0, length, BLOCK):
@@ -42,9 +41,3 @@ def locate(
         higher = (places < length) & (scores > peaks)
         peaks, best = tl.where(higher, scores, peaks), tl.where(higher, places, best)
     tl.store(out + token * out_stride + column, tl.max(tl.where(peaks == tl.max(peaks), best, 0)))
-
-
-def launch_locate(q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:
-    (tokens, heads, dim), table = q.shape, paging.table
-    arguments = (q, pool, table, paging.slots, texts, out, first_head, table.stride(0), out.stride(0))
-    launch(locate, (min(tokens, len(out)), out.shape[1]), *arguments, heads, pool.shape[2], dim, 64)

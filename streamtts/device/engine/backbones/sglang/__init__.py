@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
-from typing import Any
 
 import torch
 
@@ -20,10 +19,10 @@ INSTALL = "install the extra with: pip install '.[sglang]'"
 LOOPBACK_ONLY = {"SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
-def check(model_config: dict[str, Any], device: torch.device, fp8: bool) -> None:
-    """Refuses what cannot work, from the model's config.json alone, so before any weights are fetched."""
-    if "qwen3" not in str(model_config.get("model_type")):
-        raise StartupError("backbone sglang serves only the Qwen3-shaped models (nano, Higgs, S2-Pro), not VoxCPM2")
+def check(stacks: Sequence[Transformer], device: torch.device, fp8: bool) -> None:
+    """Refuses what cannot work, from the model's shapes alone, so before any weights are fetched."""
+    if len(stacks) != 1 or not stacks[0].shape.qk_norm:
+        raise StartupError("backbone sglang serves only a model that is one Qwen3 decoder: use the native backbone")
     if fp8:
         raise StartupError("engine.fp8 needs the native backbone, not sglang")
     # SGLang picks its kernels by what the machine has, whichever device it is given.
@@ -38,7 +37,7 @@ def check(model_config: dict[str, Any], device: torch.device, fp8: bool) -> None
     for name, value in LOOPBACK_ONLY.items():
         os.environ.setdefault(name, value)
     with _reporting():
-        importlib.import_module(f"{__name__}.runner")
+        importlib.import_module(f"{__name__}.launcher")
 
 
 def build(stacks: Sequence[Transformer], context: int, slots: int, positions: int) -> Backbone:

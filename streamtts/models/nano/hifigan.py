@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.models.family import Codec
 from streamtts.models.layers.conv import Chunk, Conv, Residual, Signal, Upsample
 from streamtts.models.layers.transformer import Linear
 from streamtts.models.layers.weights import Weights
@@ -13,8 +14,9 @@ UPSAMPLES = ((256, 8), (128, 8), (64, 4))  # channels in, stride
 BRANCHES = ((3, (1, 2)), (5, (2, 6)), (7, (3, 12)))  # taps, dilations
 
 
-class HifiGan:
+class HifiGan(Codec):
     samples_per_frame = 1024
+    frame_shape = (8,)
 
     def __init__(self, weights: Weights) -> None:
         self.ops = weights.ops
