@@ -1,7 +1,9 @@
 """Reads text files as people save them. chardet tells their encoding."""
 
-import re
-from collections.abc import Sequence
+import codecs
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import chardet
@@ -13,8 +15,6 @@ TEXT_ENCODINGS = (
     *CONFIG_ENCODINGS,
     *("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8-r", "cp932", "gb18030", "big5", "cp949"),
 )
-# A terminal's colour codes and DOS's Ctrl-Z would make chardet take text for binary.
-_TEXT_CONTROLS = bytes.maketrans(b"\x1b\x1a", b"  ")
 
 
 def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
@@ -28,15 +28,18 @@ def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
 
 
 def decode_text(data: bytes, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
-    """The text, with plain newlines and no byte order mark."""
-    if data.startswith(b"{\\rtf"):  # TextEdit's default, and plain text to chardet
-        raise ValueError("it is not plain text but text/rtf; save it as UTF-8 text")
-    # Files that were joined end to end have a mark at each join, and DOS ended its files with Ctrl-Z.
-    return re.sub(r"\r+\n|\r", "\n", data.decode(encoding_of(data, encodings)).replace("\ufeff", "").rstrip("\x1a"))
+    return "".join(decode_blocks([data.replace(b"\r\r\n", b"\r\n")], encodings))
 
 
-def encoding_of(data: bytes, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
-    found = chardet.detect(data.translate(_TEXT_CONTROLS), max_bytes=len(data) + 1, include_encodings=encodings)
-    if found["encoding"] is None:
+def decode_blocks(blocks: Iterable[bytes], encodings: Sequence[str] = TEXT_ENCODINGS) -> Iterator[str]:
+    """The text as it comes, with plain newlines and no byte order marks. The first block tells the encoding."""
+    blocks = iter(blocks)
+    first = next(blocks, b"")
+    found = chardet.detect(first, max_bytes=len(first) + 1, include_encodings=encodings)
+    encoding = "utf-8" if first.isascii() and b"\0" not in first else found["encoding"]  # later blocks may not be ASCII
+    if encoding is None:
         raise ValueError(f"it is not plain text but {found['mime_type']}; save it as UTF-8 text")
-    return found["encoding"]
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    for block in chain([first], blocks):
+        yield decoder.decode(block).replace("\ufeff", "")
+    yield decoder.decode(b"", final=True)

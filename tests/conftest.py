@@ -12,7 +12,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session")
 def server():
+    from tests.server.wire import PATIENT
     from tests.serving import serving
 
-    with serving() as running:
+    with serving(limits={"turns": 16}, timeouts=PATIENT, hang_timeout_s=600) as running:
         yield running

@@ -6,6 +6,7 @@ It starts in milliseconds, needs no torch, and its clock moves only when a test 
 import asyncio
 import contextlib
 import math
+import socket
 import tempfile
 import threading
 import zlib
@@ -41,6 +42,8 @@ INFO = ModelInfo(
     word_times="attention",
     reference_sample_rate=RATE,
 )
+# It reads only English letters, and neither clones nor takes a description.
+NANO_LIKE = {"letters_only": True, "features": frozenset({"logprobs"})}
 
 
 def tone(request):
@@ -49,6 +52,17 @@ def tone(request):
     pitch_hz = 150 + zlib.crc32(voice, request.sampling.seed % 2**32) % 200
     seconds = np.arange(round(len(request.text) * SECONDS_PER_CHAR * RATE)) / RATE
     return (LEVEL * np.cos(2 * np.pi * pitch_hz * seconds)).astype(np.float32)
+
+
+def failing(from_index=0):
+    """A `render` that fails a turn's segments from this one on."""
+
+    def render(request):
+        if request.index >= from_index:
+            raise SpeechError("internal", "the engine failed")
+        return tone(request)
+
+    return render
 
 
 @dataclass(eq=False)
@@ -206,6 +220,7 @@ def fake_server(*, info=None, voices=None, render=tone, **keys):
                 ready.cancel()
 
         with listen(config) as listener:
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as uvloop does for each connection
             thread = threading.Thread(target=run, daemon=True)
             thread.start()
             server = ready.result()

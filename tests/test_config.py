@@ -46,6 +46,11 @@ def test_a_file_is_read_as_people_save_it(read, encoding):
     assert (config.port, config.voice_aliases) == (9000, {"zoë": "slow"})
 
 
+def test_quoted_numbers_empty_mappings_and_no_break_spaces_are_read_as_meant(read):
+    config = read('port: "8001"\npronunciations:\nlimits:\n\xa0\xa0turns:\xa03\n')
+    assert (config.port, config.pronunciations, config.limits.turns) == (8001, {}, 3)
+
+
 def test_flags_override_the_file_and_keep_its_other_keys(read):
     config = read(
         "model: a\nport: 1\nrandom_weights: true\nlimits: {turns: 2, sockets: 3}",
@@ -64,9 +69,10 @@ def test_flags_override_the_file_and_keep_its_other_keys(read):
         ("engine: {batch: 1}", "unknown config key 'engine.batch'; allowed: .*max_batch"),
         ("1: 1", "unknown config key '1'"),
         ("port: 70000", "'port' must be a whole number from 0 up to 65535"),
-        ("port: '80'", "'port' must be a whole number"),
+        ("port: eighty", "'port' must be a whole number"),
+        ("api_keys:", "'api_keys' must be a list"),
         ("compile_level: full", "'compile_level' must be one of none, partial"),
-        ("engine: {lookahead: 1}", "'engine.lookahead' must be true or false"),
+        ("engine: {lookahead: 2}", "'engine.lookahead' must be true or false"),
         ("engine: {max_batch: 0}", "'engine.max_batch' must be a whole number from 1 up to 1024, or null"),
         ("timeouts: {stall_s: .nan}", "'timeouts.stall_s' must be a number above 0"),
         ("timeouts: {stall_s: .inf}", "'timeouts.stall_s' must be a number above 0"),

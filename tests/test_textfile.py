@@ -1,6 +1,6 @@
 import pytest
 
-from streamtts.textfile import CONFIG_ENCODINGS, decode_text, read_text
+from streamtts.textfile import CONFIG_ENCODINGS, decode_blocks, decode_text, read_text
 
 TEXT = "“Café,” she said — it’s €5.\n\nGood.\n"
 
@@ -41,9 +41,8 @@ def test_one_word_is_enough_to_read_a_config_by(name, encoding):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"%PDF-1.7 ...", "pdf"),
-        (b"PK\x03\x04...", "zip"),
-        (b"{\\rtf1\\ansi Hello}", "rtf"),
+        (b"%PDF-1.7\n%\xe2\xe3", "pdf"),
+        (b"PK\x03\x04\x14\x00", "zip"),
         (b"RIFF\x24\x00\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00", "wav"),
         ("Hello".encode("utf-16")[:-1], "truncated"),
     ],
@@ -60,4 +59,16 @@ def test_a_missing_file_is_named(tmp_path):
 
 def test_colour_codes_and_an_end_of_file_mark_do_not_make_a_file_binary():
     assert decode_text(b"\x1b[1mResult:\x1b[0m all passed.") == "\x1b[1mResult:\x1b[0m all passed."
-    assert decode_text(b"Short line.\r\n\x1a") == "Short line.\n"
+    assert decode_text(b"Short line.\r\n\x1a") == "Short line.\n\x1a"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("size", [1, 3, 1000])
+def test_after_its_first_block_a_pipe_reads_the_same_however_it_is_cut(encoding, size):
+    data = (TEXT * 3).replace("\n", "\r\n").encode(encoding)
+    blocks = [data[:40], *(data[offset : offset + size] for offset in range(40, len(data), size))]
+    assert "".join(decode_blocks(blocks)) == TEXT * 3
+
+
+def test_a_pipe_that_starts_in_ascii_goes_on_in_utf_8():
+    assert "".join(decode_blocks([b"The caf", b"\xc3", b"\xa9."])) == "The café."

@@ -9,6 +9,8 @@ from msgspec import Struct, structs
 
 # A shorter gap is hard to hear, and the smallest buffer covers it.
 LONG_GAP_S = 0.02
+# How far into a reply its first audible sound is looked for.
+OPENING_S = 3.0
 
 
 class Outcome(Struct):
@@ -18,6 +20,11 @@ class Outcome(Struct):
     sent_s: float
     ended_s: float = 0.0
     first_audio_s: float | None = None
+    audible_s: float | None = None
+    # Of a call. Its `sent_s` is when the first sentence was whole, unless audio had come by then.
+    first_token_s: float | None = None
+    # For the chunks of the opening: where each lies in the audio, and when it starts to play.
+    plays_s: list[tuple[float, float]] = []
     # When a player that began with the first chunk runs out of what has arrived.
     dry_s: float = 0.0
     audio_s: float = 0.0
@@ -34,8 +41,13 @@ class Outcome(Struct):
             self.first_audio_s = now_s
         elif now_s > self.dry_s:
             self.gaps_s.append(now_s - self.dry_s)
+        if self.audio_s < OPENING_S:
+            self.plays_s.append((self.audio_s, max(self.dry_s, now_s)))
         self.dry_s = max(self.dry_s, now_s) + duration_s
         self.audio_s += duration_s
+
+    def played_at_s(self, offset_s: float) -> float:
+        return next(at_s + offset_s - start_s for start_s, at_s in reversed(self.plays_s) if start_s <= offset_s)
 
 
 class Figures(Struct, kw_only=True):
@@ -54,6 +66,10 @@ class Figures(Struct, kw_only=True):
     xrt: float
     first_audio_p50_ms: float | None
     first_audio_p95_ms: float | None
+    audible_p50_ms: float | None
+    audible_p95_ms: float | None
+    from_token_p50_ms: float | None
+    from_token_p95_ms: float | None
     rtf: float | None
     gaps: int
     streams_with_gaps: int
@@ -76,6 +92,9 @@ def summarise(
     spoken = [outcome for outcome in outcomes if outcome.error is None]
     timed = ([each for each in spoken if each.sent_s >= steady_s[0]] or spoken) if steady_s else outcomes
     waits_ms = [1000 * (each.first_audio_s - each.sent_s) for each in timed if each.first_audio_s is not None]
+    began = [(each, each.first_token_s or each.sent_s) for each in timed]
+    audible_ms = [1000 * (each.audible_s - began_s) for each, began_s in began if each.audible_s is not None]
+    token_ms = [1000 * (each.first_audio_s - at_s) for each, at_s in began if each.first_token_s and each.first_audio_s]
     gaps_s = [gap_s for outcome in outcomes for gap_s in outcome.gaps_s]
     wall_s = max(outcome.ended_s for outcome in outcomes) - min(outcome.sent_s for outcome in outcomes)
     audio_s = sum(outcome.audio_s for outcome in spoken)
@@ -94,6 +113,10 @@ def summarise(
         xrt=audio_s / wall_s if spoken else 0.0,
         first_audio_p50_ms=percentile(waits_ms, 50),
         first_audio_p95_ms=percentile(waits_ms, 95),
+        audible_p50_ms=percentile(audible_ms, 50),
+        audible_p95_ms=percentile(audible_ms, 95),
+        from_token_p50_ms=percentile(token_ms, 50),
+        from_token_p95_ms=percentile(token_ms, 95),
         rtf=statistics.fmean((each.ended_s - each.sent_s) / each.audio_s for each in spoken) if spoken else None,
         gaps=len(gaps_s),
         streams_with_gaps=sum(bool(outcome.gaps_s) for outcome in outcomes),
@@ -145,6 +168,10 @@ COLUMNS = (
     ("WER", "word_error", ".1%"),
     ("over 20 ms", "streams_with_long_gaps", "d"),
     ("workload", "workload", "s"),
+    ("audible p50", "audible_p50_ms", ".0f"),
+    ("audible p95", "audible_p95_ms", ".0f"),
+    ("from token p50", "from_token_p50_ms", ".0f"),
+    ("from token p95", "from_token_p95_ms", ".0f"),
 )
 
 

@@ -5,9 +5,9 @@ import contextlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-import httptools
+import aiohttp
 import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
@@ -117,66 +117,34 @@ class Cartesia:
             events.put_nowait(_CartesiaEvent("error", error_code="connection"))
 
 
-class _Reply:
-    """Gathers what httptools parses."""
-
-    def __init__(self) -> None:
-        self.body = bytearray()
-        self.on_body = self.body.extend
-        self.complete = False
-
-    def on_message_complete(self) -> None:
-        self.complete = True
-
-
 class Http:
     """OpenAI's route or ElevenLabs', over connections that are kept open."""
 
-    def __init__(self, target: Target, endpoint: Endpoint) -> None:
-        self._target, self._endpoint = target, endpoint
-        self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+    def __init__(self, target: Target, endpoint: Endpoint, session: aiohttp.ClientSession) -> None:
+        self._target, self._endpoint, self._session = target, endpoint, session
 
     async def speak(self, speech: Speech, outcome: Outcome) -> AsyncGenerator[bytes, None]:
         outcome.sample_rate = TELEPHONE_RATE if self._target.format in ("mulaw", "alaw") else VENDOR_RATE
-        reply = _Reply()
-        parser = httptools.HttpResponseParser(reply)
+        endpoint, (path, fields) = self._endpoint, self._request(speech)
+        url = f"{'https' if endpoint.ssl else 'http'}://{endpoint.host}{endpoint.prefix}{path}"
+        body, headers = msgspec.json.encode(fields), endpoint.headers | {"Content-Type": "application/json"}
         try:
-            reader, writer = await self._connection()
-            writer.write(self._request(speech))
-            while not reply.complete:
-                if not (data := await reader.read(1 << 16)):
-                    raise ConnectionResetError
-                parser.feed_data(data)
-                if reply.body and parser.get_status_code() == 200:
-                    yield bytes(reply.body)
-                    reply.body.clear()
-        except OSError:
+            async with self._session.post(url, data=body, headers=headers, ssl=endpoint.ssl or True) as reply:
+                if reply.status != 200:
+                    raise TTSError.from_response(reply.status, await reply.read())
+                async for audio in reply.content.iter_any():
+                    yield audio
+        except aiohttp.ClientError:
             # Not "connection", which would end this client: the next request opens another.
             raise TTSError.from_code("broken", "") from None
-        self._idle.append((reader, writer))
-        if parser.get_status_code() != 200:
-            raise TTSError.from_response(parser.get_status_code(), bytes(reply.body))
 
-    async def _connection(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        while self._idle:
-            if not (connection := self._idle.pop())[0].at_eof():
-                return connection
-        address, ssl = urlsplit(self._endpoint.socket_url), self._endpoint.ssl
-        return await asyncio.open_connection(address.hostname, address.port or (443 if ssl else 80), ssl=ssl)
-
-    def _request(self, speech: Speech) -> bytes:
-        target, endpoint = self._target, self._endpoint
+    def _request(self, speech: Speech) -> tuple[str, dict[str, Any]]:
+        target, fields = self._target, {"seed": speech.seed}
         if target.protocol == "openai":
-            path = "/v1/audio/speech"
-            fields: dict[str, Any] = {"input": speech.text, "voice": speech.voice, "reference": speech.reference}
-            fields |= {"response_format": target.format, "speed": target.speed}
-        else:
-            path = f"/v1/text-to-speech/{quote(speech.voice)}/stream?output_format={_ELEVENLABS_FORMATS[target.format]}"
-            fields = {"text": speech.text, "voice_settings": {"speed": target.speed}}
-        body = msgspec.json.encode(fields | {"seed": speech.seed})
-        headers = {"Host": endpoint.host, "Content-Type": "application/json", "Content-Length": len(body)}
-        head = "".join(f"{name}: {value}\r\n" for name, value in (headers | endpoint.headers).items())
-        return f"POST {endpoint.prefix}{path} HTTP/1.1\r\n{head}\r\n".encode() + body
+            voice = {"voice": speech.voice, "reference": speech.reference, "speed": target.speed}
+            return "/v1/audio/speech", {"input": speech.text, "response_format": target.format, **voice, **fields}
+        path = f"/v1/text-to-speech/{quote(speech.voice)}/stream?output_format={_ELEVENLABS_FORMATS[target.format]}"
+        return path, {"text": speech.text, "voice_settings": {"speed": target.speed}, **fields}
 
 
 Client = Native | Cartesia | Http
@@ -187,7 +155,8 @@ async def open_client(target: Target, stack: contextlib.AsyncExitStack) -> Clien
         return Native(target, await stack.enter_async_context(streamtts_client.connect(target.url)))
     endpoint = Endpoint(target.url, None)
     if target.protocol != "cartesia":
-        return Http(target, endpoint)
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+        return Http(target, endpoint, await stack.enter_async_context(session))
     url = endpoint.socket_url.removesuffix(SOCKET_PATH) + "/tts/websocket"
     opening = connect(url, additional_headers=endpoint.headers, ssl=endpoint.ssl, max_size=None, compression=None)
     try:

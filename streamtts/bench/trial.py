@@ -1,10 +1,8 @@
 """The speaking and listening of `streamtts check`. Turns go through a session, as a client's do."""
 
 import asyncio
-import io
 import statistics
 import time
-import wave
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +20,7 @@ from streamtts.link.errors import SpeechError
 from streamtts.ops.diagnosis import first_line
 from streamtts.session.options import TurnOptions
 from streamtts.session.service import Service
+from streamtts_client._wav import wav_header
 from streamtts_client.messages import Done, Reference
 
 ALONE, CLONES = SENTENCES[:4], SENTENCES[4:8]
@@ -29,6 +28,8 @@ ALONE, CLONES = SENTENCES[:4], SENTENCES[4:8]
 CPU_BATCH, GPU_BATCH = SENTENCES[8:16], SENTENCES[8:32]
 # A sound model gets a few words in a hundred wrong, with Whisper's own slips, and a broken one nearly all.
 MOST_WORD_ERROR = 0.15
+TOKENS, WORD_S = SENTENCES[32:38], 0.02
+DEFAULT, DESIGNED_VOICE = TurnOptions(), "A calm adult voice, speaking clearly."
 
 
 class Take(NamedTuple):
@@ -45,14 +46,10 @@ class Take(NamedTuple):
         return len(self.pcm) / 2 / self.sample_rate
 
     def wav(self) -> bytes:
-        file = io.BytesIO()
-        with wave.open(file, "wb") as writer:
-            writer.setparams((1, 2, self.sample_rate, 0, "NONE", ""))
-            writer.writeframes(self.pcm)
-        return file.getvalue()
+        return wav_header(self.sample_rate, "pcm_s16le", len(self.pcm)) + self.pcm
 
 
-# By name: "alone", "batch" and, if the model can, "clone".
+# By name: "alone", "batch" and, if the model can, "clone" and "tokens".
 Rounds = dict[str, list[Take]]
 
 
@@ -73,23 +70,23 @@ def save(rounds: Rounds, folder: Path) -> None:
     _show("audio", f"{len(files)} files in {folder}")
 
 
-def listen(rounds: Rounds) -> list[str]:
-    """The faults found, if any."""
+def listen(rounds: Rounds) -> dict[str, str]:
+    """The fault of each round that has one."""
     try:
         wer.load_whisper()
     except Exception as error:  # in the words of the hub's client, or of whichever HTTP library it has
         raise OSError(f"cannot load {wer.WHISPER} to judge the audio: {first_line(error)}") from error
-    faults = []
+    faults = {}
     for name, takes in rounds.items():
         clips = [np.frombuffer(take.pcm, "<i2") for take in takes]
         word_error = wer.packed_word_error([take.text for take in takes], clips, takes[0].sample_rate)
         _show(name, f"word error {word_error:.1%} in {len(takes)} sentences; at most {MOST_WORD_ERROR:.0%} passes")
         if errors := [take.outcome for take in takes if take.outcome not in ("stop", "length")]:
-            faults.append(f"{len(errors)} of the {name} turns failed ({errors[0]})")
+            faults[name] = f"{len(errors)} of the {name} turns failed ({errors[0]})"
         elif word_error > MOST_WORD_ERROR:
-            faults.append(f"word error is {word_error:.0%} in the {name} turns")
+            faults[name] = f"word error is {word_error:.0%} in the {name} turns"
         elif (endless := sum(take.outcome == "length" for take in takes)) > 1:  # sampling may miss one ending
-            faults.append(f"{endless} of the {name} turns did not end by themselves")
+            faults[name] = f"{endless} of the {name} turns did not end by themselves"
     return faults
 
 
@@ -99,9 +96,13 @@ async def _speak(config: Config, pipeline: Pipeline) -> Rounds:
         alone = [await _take(service, text) for text in ALONE]
         batch = CPU_BATCH if pipeline.device.type == "cpu" else GPU_BATCH
         rounds = {"alone": alone, "batch": await _takes(service, batch)}
+        source = max(alone, key=lambda take: take.seconds)
         if "reference" in pipeline.info.features:
-            source = max(alone, key=lambda take: take.seconds)
-            rounds["clone"] = await _takes(service, CLONES, Reference(source.wav(), source.text))
+            rounds["clone"] = await _takes(service, CLONES, TurnOptions(reference=Reference(source.wav(), source.text)))
+        if service.live_text != "never":
+            # With "auto", a machine too busy to keep the pace would pass without having tried it.
+            live = Service(replace(config, live_text="always"), device.link())
+            rounds["tokens"] = await _takes(live, TOKENS, _live_voice(pipeline, source), by_words=True)
         first_audio_s = statistics.median(take.first_audio_s for take in alone)
         speed = sum(take.seconds for take in alone) / sum(take.elapsed_s for take in alone)
         _show("first audio", f"{first_audio_s * 1000:.0f} ms for a turn alone, at {speed:.1f} times real time")
@@ -109,15 +110,28 @@ async def _speak(config: Config, pipeline: Pipeline) -> Rounds:
     return rounds
 
 
-async def _takes(service: Service, texts: Sequence[str], reference: Reference | None = None) -> list[Take]:
-    return await asyncio.gather(*(_take(service, text, reference) for text in texts))
+def _live_voice(pipeline: Pipeline, source: Take) -> TurnOptions:
+    """One with no transcript, as only those start on a first word."""
+    if not ((default := pipeline.voices["default"]) and default.text):
+        return TurnOptions()
+    if "reference" in pipeline.info.features:
+        return TurnOptions(reference=Reference(source.wav()))
+    return TurnOptions(description=DESIGNED_VOICE)
 
 
-async def _take(service: Service, text: str, reference: Reference | None = None) -> Take:
+async def _takes(
+    service: Service, texts: Sequence[str], voice: TurnOptions = DEFAULT, by_words: bool = False
+) -> list[Take]:
+    return await asyncio.gather(*(_take(service, text, voice, by_words) for text in texts))
+
+
+async def _take(service: Service, text: str, voice: TurnOptions = DEFAULT, by_words: bool = False) -> Take:
     chunks, began_s, first_audio_s = [], time.monotonic(), None
     try:
-        with service.open(TurnOptions(seed=SENTENCES.index(text), reference=reference), "local") as turn:
-            turn.push(text)
+        with service.open(replace(voice, seed=SENTENCES.index(text)), "local") as turn:
+            for word in text.split() if by_words else [text]:
+                turn.push(f"{word} ")
+                await asyncio.sleep(WORD_S * by_words)
             turn.end()
             async for event in turn:
                 if isinstance(event, bytes):

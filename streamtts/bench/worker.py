@@ -1,4 +1,4 @@
-"""One load-generating process. It imports neither torch nor numpy, so that it starts at once."""
+"""One load-generating process. It imports no torch, and numpy only after its run, so that it starts at once."""
 
 import asyncio
 import contextlib
@@ -16,8 +16,8 @@ from pathlib import Path
 import uvloop
 from msgspec import Struct
 
-from streamtts.bench.figures import Outcome
-from streamtts.bench.playback import SAMPLE_BYTES, decode, replay
+from streamtts.bench.figures import OPENING_S, Outcome
+from streamtts.bench.playback import SAMPLE_BYTES, decode, find_audible, replay
 from streamtts.bench.prompts import Prompt
 from streamtts.bench.protocols import Client, Speech, open_client
 from streamtts.bench.sentences import SENTENCES
@@ -27,6 +27,8 @@ from streamtts_client import Reference, TTSError
 # Without a pause, one refused client would use up the requests meant for the others.
 RETRY_S = 1.0
 WORD_S = 0.02
+# An uneven LLM: the mean of its exponential waits between words, and how often and how long it stalls besides.
+UNEVEN_WORD_S, STALL_SHARE, STALL_S = 0.06, 0.04, 0.5
 CLONED_CLIP_S = (3, 7)
 
 
@@ -77,6 +79,8 @@ async def _work(pipe: Connection) -> None:
                 replay(outcome)
             if not (outcome.error or outcome.audio_s):
                 outcome.error = "no_audio"
+            if not outcome.error:
+                find_audible(outcome, share.target.format)
             outcome.audio = decode(outcome, share.target.format) if share.target.keep_audio else b""
         pipe.send((outcomes, cpu_s))
 
@@ -148,13 +152,13 @@ class _Worker:
         try:
             async with asyncio.timeout(target.timeout_s) as silence:
                 async for audio in client.speak(speech, outcome):
+                    if target.keep_audio or not width or outcome.audio_s < OPENING_S:
+                        chunks.append(audio)
                     if width:
                         outcome.hear(self._now_s(), len(audio) / width / outcome.sample_rate)
                     else:
                         outcome.arrivals.append((self._now_s(), len(audio)))
                     silence.reschedule(asyncio.get_running_loop().time() + target.timeout_s)
-                    if target.keep_audio or not width:
-                        chunks.append(audio)
         except TTSError as error:
             outcome.error = error.code
         except TimeoutError:
@@ -171,8 +175,10 @@ class _Worker:
 
     async def _words(self, prompt: Prompt, outcome: Outcome) -> AsyncIterator[str]:
         """The wait for audio starts with the word after the first line, which shows that line to be whole."""
+        outcome.first_token_s, chance = self._now_s(), random.Random(self._target.seed + outcome.index)
         for index, word in enumerate(prompt.text.split()):
             if index == prompt.first_line_words and outcome.first_audio_s is None:
                 outcome.sent_s = self._now_s()
             yield " " + word
-            await asyncio.sleep(WORD_S)
+            uneven_s = chance.expovariate(1 / UNEVEN_WORD_S) + STALL_S * (chance.random() < STALL_SHARE)
+            await asyncio.sleep(uneven_s if self._target.uneven else WORD_S)

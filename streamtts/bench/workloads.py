@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import io
 import secrets
-import wave
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ from msgspec import Struct, structs
 
 from streamtts.bench.sentences import SENTENCES
 from streamtts_client import TTSError, Voices
+from streamtts_client._wav import wav_header
 
 # The formats of each protocol. The first is the default.
 FORMATS = {
@@ -41,6 +40,8 @@ class Target(Struct, frozen=True, kw_only=True):
     paced: bool = False
     # Text comes a word at a time, as from an LLM, and word times are asked for.
     live: bool = False
+    # The words come slowly and at random, and now and then stall.
+    uneven: bool = False
     timeout_s: float = 120.0
     keep_audio: bool = False
 
@@ -73,6 +74,7 @@ WORKLOADS = {
         end_s=26,
     ),
 }
+WORKLOADS["uneven"] = WORKLOADS["call"]._replace(settings=WORKLOADS["call"].settings | {"uneven": True})
 
 
 def noisy_tone() -> bytes:
@@ -89,10 +91,8 @@ def cut_clip(tone: bytes, seconds: float) -> bytes:
     pause = round(CLIP_PAUSE_S * CLIP_RATE)
     count = round(seconds * CLIP_RATE) - pause
     start = secrets.randbelow(len(tone) // 2 - count)
-    with wave.open(file := io.BytesIO(), "wb") as writer:
-        writer.setparams((1, 2, CLIP_RATE, 0, "NONE", ""))
-        writer.writeframes(tone[2 * start : 2 * (start + count)] + bytes(2 * pause))
-    return file.getvalue()
+    samples = tone[2 * start : 2 * (start + count)] + bytes(2 * pause)
+    return wav_header(CLIP_RATE, "pcm_s16le", len(samples)) + samples
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from streamtts.config import Config
 from streamtts.link.errors import StartupError
 
 PLAIN_KERNELS, FLOAT32_CODEC, NO_FP8 = "kernels=false", "vocoder.dtype=float32", "engine.fp8=false"
+NO_LIVE_TEXT = "live_text=never"
 PACKAGES = ("torch", "triton", "numba", "numpy", "av", "transformers")
 
 
@@ -113,7 +114,10 @@ def _judge(config: Config, folder: Path) -> Verdict:
         fault = f"{type(error).__name__}: {first_line(error)}"
     else:
         trial.save(rounds, folder)
-        fault = "; ".join(trial.listen(rounds))
+        faults = trial.listen(rounds)
+        if list(faults) == ["tokens"]:
+            return Verdict(faults["tokens"], (NO_LIVE_TEXT,))
+        fault = "; ".join(faults.values())
     return Verdict(fault, _remedies(config, on_cpu=(pipeline.device.type if pipeline else config.device) == "cpu"))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 import yaml
@@ -24,7 +24,7 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     keys: Any = {}
     if path is not None:
         try:
-            keys = parse_yaml(read_text(path, CONFIG_ENCODINGS))
+            keys = parse_yaml(read_text(path, CONFIG_ENCODINGS).replace("\xa0", " "))  # as pasted from a web page
         except ValueError as error:
             raise ConfigError(str(error)) from None
         except ConfigError as error:
@@ -101,7 +101,7 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
                 raise ConfigError(f"unknown config key '{prefix}{name}'; allowed: {allowed}")
         return kind(**{name: _convert(item, kinds[name], prefix + name) for name, item in value.items()})
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert({} if value is None and get_origin(kind) is dict else value, kind, strict=False)
     except msgspec.ValidationError:
         raise ConfigError(f"config key '{key}' must be {_describe(inspect.type_info(kind))}") from None
 

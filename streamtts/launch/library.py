@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-import torch
 from msgspec import structs
 
 import streamtts_client as sdk
@@ -55,10 +54,8 @@ def narrator(config: Config) -> contextlib.AbstractAsyncContextManager[sdk.Clien
 
 
 def model_info(model: str) -> ModelInfo:
-    """How a model reads text. It is built from its config alone, with no weights and no memory."""
-    checkpoint = registry.find(model, random_weights=True)
-    checkpoint.device = torch.device("meta")
-    return registry.build(checkpoint).info
+    """How a model reads text."""
+    return registry.sketch(model)[0].info
 
 
 @contextlib.asynccontextmanager

@@ -18,7 +18,7 @@ SILENCE_PEAK = 0.003
 
 def text_weight(text: str) -> int:
     """How long a text may take to say, in English letters. A CJK character is a syllable, and a digit is a word."""
-    return len(text.encode()) + 3 * sum(map(str.isdigit, text))
+    return len(text.encode(errors="replace")) + 3 * sum(map(str.isdigit, text))
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,8 @@ from streamtts.link.errors import SpeechError
 
 # A holder is never refused this much, so a few greedy clients cannot shut out everyday ones.
 ALLOWANCE_BYTES = 64 << 10
+# The most that Python takes to hold a character.
+BYTES_PER_CHAR = 4
 
 
 class Budget:

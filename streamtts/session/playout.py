@@ -25,9 +25,13 @@ class Playout:
     def unsent_s(self) -> float:
         return self.unsent_bytes / self._bytes_per_s
 
-    def lead_s(self, now_s: float) -> float:
+    def buffered_s(self, now_s: float) -> float:
         """Audio made but not yet heard."""
         return max(self.dry_at_s - now_s, 0.0) + self.unsent_s
+
+    def late_s(self, now_s: float) -> float:
+        """For how long the listener has had nothing to play."""
+        return 0.0 if self.unsent_bytes else max(now_s - self.dry_at_s, 0.0)
 
     def put(self, event: Event) -> None:
         self.events.append(event)

@@ -2,52 +2,29 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from streamtts.config import Config
 from streamtts.link.client import Link
 from streamtts.link.errors import SpeechError
 from streamtts.link.messages import Closing, Report
-from streamtts.session.budget import Budget
 from streamtts.session.options import TurnOptions
-from streamtts.session.text.pronunciations import Lexicon
-from streamtts.session.turn import BYTES_PER_CHAR, Turn
-from streamtts.session.voices.library import VoiceLibrary
-
-# How long the loop rests between two bouts of work that make no audio.
-REST_S = 0.001
+from streamtts.session.resources import Resources
+from streamtts.session.turn import Turn
 
 
-class Service:
+class Service(Resources):
     def __init__(
         self, config: Config, link: Link, fronts: int = 1, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        """Each of several `fronts` keeps to an equal part of the budgets of memory."""
-        limits, description = config.limits, link.description
-        self.config, self.link, self.info = config, link, description.info
-        self.now_s = clock
-        self.voices = VoiceLibrary(
-            link,
-            Path(os.path.expanduser(config.voice_dir)),
-            config.voice_aliases,
-            max_voices=limits.voices,
-            max_reference_s=limits.reference_s,
-        )
-        self.lexicon = Lexicon(config.pronunciations)
+        super().__init__(config, link, fronts, clock)
         self.turns: set[Turn] = set()
-        # The largest request that the other limits allow must fit: its body, and its turn's text and clip.
-        largest_bytes = 2 * max(limits.upload_bytes, limits.message_bytes) + BYTES_PER_CHAR * limits.text_chars
-        self.input = Budget(max(limits.total_input_bytes // fronts, largest_bytes), "limits.total_input_bytes")
-        self.unsent = Budget(limits.total_unsent_bytes // fronts, "limits.total_unsent_bytes")
         # Set once no new turn is taken: the server is draining, or `failure` says why the device is lost.
         self.closing = asyncio.Event()
         self.failure: str | None = None
         # Set once the device waits for nothing more.
         self.stopping = asyncio.Event()
-        self._resting = asyncio.Lock()
         link.on_closing = self._close
 
     def open(self, options: TurnOptions, protocol: str) -> Turn:
@@ -58,25 +35,16 @@ class Service:
         try:
             self._check_options(options)
             self.check_running()
-            turn = Turn(self, options, protocol)
+            turn = Turn(self, options, protocol, self.turns.remove)
         except SpeechError as error:
             self.link.send(Report(protocol=protocol, outcome=error.code, key_name=options.key_name))
             raise
         self.turns.add(turn)
         return turn
 
-    def retire(self, turn: Turn, report: Report) -> None:
-        self.turns.remove(turn)
-        self.link.send(report)
-
     def check_running(self) -> None:
         if self.closing.is_set():
             raise SpeechError("shutting_down", "the server is shutting down")
-
-    async def rest(self) -> None:
-        """For work that no seat bounds. Its turns go one at a time, so any number of them delay others as one does."""
-        async with self._resting:
-            await asyncio.sleep(REST_S)
 
     async def drain(self, timeout_s: float) -> None:
         """Takes no new turns, lets the open ones finish, and fails those that outlast the timeout."""

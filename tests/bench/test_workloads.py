@@ -5,33 +5,31 @@ import base64
 import io
 import json
 import wave
-from contextlib import ExitStack
-from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 from streamtts.bench.load import measure, plan, plan_timed
 from streamtts.bench.prompts import Prompt, take
 from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
 from streamtts.cli import main
-from streamtts.models import registry
 from streamtts_client import Voices
 from tests.clients.scripted import scripted
-from tests.models.higgs.tiny import write_checkpoint
+from tests.fake import RATE, fake_server
 from tests.server.wire import PATIENT
-from tests.serving import serving
 
-FRAMES, SECONDS = 25, 1.0
+SECONDS, SILENT_S = 1.0, 0.3
+
+
+def late_tone(request):
+    seconds = np.arange(int(SECONDS * RATE)) / RATE
+    return (0.25 * np.sin(2 * np.pi * 200 * seconds) * (seconds >= SILENT_S)).astype("f")
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    model = write_checkpoint(tmp_path_factory.mktemp("higgs"))
-    with ExitStack() as stack:
-        # Random weights fix a segment's length, but would build the codec and its encoder at full size.
-        with patch.object(registry, "find", lambda *_, find=registry.find, **__: find(str(model))):
-            keys = {"random_weights": True, "random_frames": FRAMES, "timeouts": PATIENT}
-            server = stack.enter_context(serving(model=model, **keys))
+def url():
+    with fake_server(render=late_tone, trim_silence=False, timeouts=PATIENT) as server:
+        server.release_clock()
         yield server.url
 
 
@@ -52,6 +50,8 @@ def test_a_reply_has_the_same_length_in_every_protocol_and_format(url, protocol,
         assert outcome.audio_s == pytest.approx(SECONDS, abs=0.1)
         assert len(outcome.audio) / 2 / outcome.sample_rate == pytest.approx(SECONDS, abs=0.1)
         assert outcome.sent_s < outcome.first_audio_s <= outcome.ended_s
+        assert outcome.audible_s - outcome.first_audio_s >= SILENT_S - 0.03
+        assert outcome.audible_s - outcome.first_audio_s <= SILENT_S + 0.08 + sum(outcome.gaps_s)
 
 
 @pytest.mark.parametrize("protocol", ["cartesia", "openai", "elevenlabs"])
@@ -64,15 +64,17 @@ def test_several_workloads_run_in_one_command_and_leave_no_voice_behind(url, tmp
     main(["bench", f"--url={url}", "--workload=mp3:2:1.5,clone:1:1.5", f"--json={tmp_path}/figures.json"])
     runs = json.loads((tmp_path / "figures.json").read_text())["runs"]
     assert [(run["workload"], run["clients"], run["failures"]) for run in runs] == [("mp3", 2, 0), ("clone", 1, 0)]
-    assert [voice.name for voice in asyncio.run(Voices(url).list())] == ["default"]
+    assert [voice.name for voice in asyncio.run(Voices(url).list())] == ["default", "fast", "slow"]
 
 
-def test_a_call_waits_for_audio_from_the_word_after_its_first_line(url):
+@pytest.mark.parametrize("workload", ["call", "uneven"])
+def test_a_call_is_timed_from_its_first_token_and_from_the_word_after_its_first_line(url, workload):
     prompts = take([Prompt("We are four words.")], 1, 2)
-    with stored_voices(Target(url=url, **WORKLOADS["call"].settings), 2, 3) as target:
-        _, (outcome,) = measure(plan_timed(target, prompts, 1, 1, Workload({}, spread_s=0, end_s=1)), None)
+    with stored_voices(Target(url=url, **WORKLOADS[workload].settings), 2, 3) as target:
+        figures, (outcome,) = measure(plan_timed(target, prompts, 1, 1, Workload({}, spread_s=0, end_s=1)), None)
     assert (outcome.error, outcome.sample_rate) == (None, 8000)
-    assert 4 * 0.019 < outcome.sent_s < outcome.first_audio_s
+    assert outcome.first_token_s + 4 * 0.019 < outcome.sent_s < outcome.first_audio_s
+    assert figures.first_audio_p50_ms + 4 * 19 < figures.from_token_p50_ms < figures.audible_p50_ms
 
 
 async def test_each_clone_has_a_new_clip_of_a_new_length():

@@ -13,7 +13,6 @@ import pytest
 
 from streamtts.bench.wer import packed_word_error
 from streamtts.cli import main
-from streamtts.cli.say.sources import decode_stream
 from tests.clients.scripted import scripted
 
 SAY = [sys.executable, "-m", "streamtts", "say"]
@@ -148,22 +147,6 @@ async def test_every_option_reaches_the_turn_and_a_pipe_is_spoken_as_it_arrives(
         assert await process.wait() == 0
     assert seen[0].items() >= options.items()
     assert seen[1]["text"] == "Once upon "
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("size", [1, 3, 1000])
-def test_a_pipe_reads_the_same_however_it_is_cut(encoding, size):
-    text = "It’s at the café.\r\nThe “old” one, by the harbour.\r\n"
-    data = text.encode(encoding)
-    blocks = (data[offset : offset + size] for offset in range(0, len(data), size))
-    assert "".join(decode_stream(blocks)) == text.replace("\r", "")
-
-
-def test_a_long_block_may_end_within_the_first_accented_character():
-    text = "Plain words come first. " * 10 + "Then the café, and the rest of it.\n"
-    data = text.encode()
-    cut = data.index("é".encode()) + 1
-    assert "".join(decode_stream(iter([data[:cut], data[cut:]]))) == text
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not ctypes.util.find_library("portaudio"), reason="needs ALSA")

@@ -63,7 +63,7 @@ async def test_the_drain_deadline_and_ctrl_c_end_live_turns_with_an_error(number
 
 
 async def test_a_hung_engine_fails_its_turns_and_the_process():
-    prelude = "import time\nfrom streamtts.models.higgs.family import Higgs\nHiggs.step = lambda *_: time.sleep(1e6)"
+    prelude = "import time\nfrom streamtts.models.higgs.lm import HiggsLM\nHiggsLM.step = lambda *_: time.sleep(1e6)"
     with server_process(prelude=prelude, hang_timeout_s=0.5) as server:
         async with connect(server) as wire:
             assert (await wire.speak("Hello.")).outcome == "internal"
@@ -103,7 +103,7 @@ def test_a_missing_model_or_too_little_memory_is_one_line(keys, named):
 
 def test_a_wide_address_with_no_key_is_warned_of():
     """The process is told that its loopback socket is a wide one, so that no test listens beyond loopback."""
-    prelude = "from streamtts.server import access\naccess.is_loopback = lambda host: False"
+    prelude = "from streamtts.server.middleware import access\naccess.is_loopback = lambda host: False"
     with server_process(prelude=prelude, model="/no/such/model", wait=False, env={"HF_HUB_OFFLINE": "1"}) as server:
         exit_status(server)
         assert "WARNING listening on 127.0.0.1 with no API key" in server.log()

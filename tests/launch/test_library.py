@@ -17,7 +17,7 @@ from streamtts.device.pipeline import Pipeline
 from streamtts.launch.library import narrator
 from streamtts.link.client import Job
 from streamtts.link.speech import Audio, Ending
-from streamtts.models.higgs.family import Higgs
+from streamtts.models.nano.family import Nano
 from tests.models.higgs.tiny import write_checkpoint
 
 BOOK = "".join(f"This is the sentence that comes in place {n}.\n\n" for n in range(12))
@@ -80,7 +80,7 @@ async def test_a_thousand_gathered_turns_queue_and_all_finish(tmp_path, monkeypa
 
 async def test_gathered_clones_queue_too(tiny, monkeypatch):
     async with streamtts.open(**tiny, limits={"turns": 2}) as tts:
-        monkeypatch.setattr(Higgs, "max_frames", lambda *_: 1)
+        monkeypatch.setattr(Nano, "max_frames", lambda *_: 1)
         adds = [tts.voices.add(f"v{n}", clip(200 + n)) for n in range(20)]
         turns = [say(tts, "Hi.", reference=sdk.Reference(clip(300 + n))) for n in range(20)]
         await asyncio.gather(*adds, *turns)

@@ -76,3 +76,7 @@ def test_random_weights_of_a_known_model_download_nothing(hub):
 def test_a_missing_model_is_named(hub):
     with pytest.raises(StartupError, match="maker/absent is not nano or a folder"):
         registry.find("maker/absent")
+
+
+def test_the_bundled_model_is_found_in_any_case(hub):
+    assert registry.find("NANO").name == "nano"

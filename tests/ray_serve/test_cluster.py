@@ -148,7 +148,7 @@ def kill_engine(replica):
     """The process lives on, so only the health check can tell Ray."""
     ask(
         replica,
-        lambda state: setattr(sys.modules["streamtts.models.higgs.family"].Higgs, "step", lambda *_: sys.exit()),
+        lambda state: setattr(sys.modules["streamtts.models.higgs.lm"].HiggsLM, "step", lambda *_: sys.exit()),
     )
 
 

@@ -1,33 +1,43 @@
 import pytest
 
-from tests.fake import fake_server
+from tests.fake import NANO_LIKE, fake_server, tone
 from tests.server.wire import PATIENT
-from tests.serving import serving, wait_until
+from tests.serving import FRONTS, wait_until
+
+
+@pytest.fixture(scope="session")
+def _behind_fronts():
+    with fake_server(info=NANO_LIKE, fronts=FRONTS, timeouts=PATIENT) as server:
+        yield server
 
 
 @pytest.fixture
-def fake():
-    """A server of the test's own, with the fake device and a stopped clock. The test must leave it holding nothing."""
-    with fake_server() as server:
+def fake(request):
+    """A fake device that reads text as nano does, and no timeout runs out. The test must leave it holding nothing.
+
+    Fronts take a second to start, so under `make test-fronts` the tests share one server.
+    """
+    if FRONTS:
+        server = request.getfixturevalue("_behind_fronts")
+        server.model.render, server.model.steps = tone, 0
+        server.model.requests.clear()
         yield server
         wait_until(server.is_idle)
-
-
-@pytest.fixture(scope="session")
-def _patient_server():
-    with serving(limits={"turns": 16}, timeouts=PATIENT, hang_timeout_s=600) as server:
-        yield server
+    else:
+        with fake_server(info=NANO_LIKE) as server:
+            yield server
+            wait_until(server.is_idle)
 
 
 @pytest.fixture
-def nano(_patient_server):
-    """A shared server with no short timeout. Every test must leave it holding nothing."""
-    yield _patient_server
-    wait_until(_patient_server.is_idle)
+def nano(server):
+    """The real model, shared. Every test must leave it holding nothing."""
+    yield server
+    wait_until(server.is_idle)
 
 
-@pytest.fixture(scope="session")
-def designer():
-    """nano, made to say that it takes a description."""
-    with serving(info={"features": frozenset({"description"})}, timeouts=PATIENT, hang_timeout_s=600) as server:
+@pytest.fixture
+def capable():
+    """A fake device that clones, and takes a description."""
+    with fake_server() as server:
         yield server

@@ -12,8 +12,8 @@ from streamtts.config import load_config
 from streamtts.server import voices
 from streamtts.server.middleware.access import Access
 from streamtts.server.routes import PROTOCOLS
+from tests.fake import fake_server
 from tests.server.wire import connect
-from tests.serving import serving
 
 ROUTES = [route for module in (*PROTOCOLS, voices) for route in module.routes]
 SITE = "https://app.example"
@@ -21,7 +21,7 @@ SITE = "https://app.example"
 
 @pytest.fixture(scope="module")
 def locked():
-    with serving(api_keys=["first", "second"], allowed_origins=[SITE], allowed_hosts=["*.tts.example"]) as server:
+    with fake_server(api_keys=["first", "second"], allowed_origins=[SITE], allowed_hosts=["*.tts.example"]) as server:
         yield server
 
 
@@ -71,17 +71,17 @@ def test_a_wrong_key_gets_401_in_the_usual_shape(locked):
     assert status(locked, "/v2/voices").json()["detail"]["status"] == "unauthorized"
 
 
-async def test_another_website_cannot_drive_a_local_server(nano):
-    for origin in (SITE, "null", "http://127.0.0.1:1", f"{nano.url}.evil.example"):
-        assert await handshake_status(nano, "/v1/tts", origin=origin) == 403
-        assert httpx.post(f"{nano.url}/v1/audio/speech", headers={"origin": origin}).status_code == 403
-    async with connect(nano, origin=nano.url) as wire:
-        assert wire.ready["model"] == "nano"
+async def test_another_website_cannot_drive_a_local_server(fake):
+    for origin in (SITE, "null", "http://127.0.0.1:1", f"{fake.url}.evil.example"):
+        assert await handshake_status(fake, "/v1/tts", origin=origin) == 403
+        assert httpx.post(f"{fake.url}/v1/audio/speech", headers={"origin": origin}).status_code == 403
+    async with connect(fake, origin=fake.url) as wire:
+        assert wire.ready["model"] == "fake"
 
 
-def test_a_name_rebound_to_this_machine_is_refused(nano):
+def test_a_name_rebound_to_this_machine_is_refused(fake):
     for host in ("evil.example", "localhost.evil.example:8000", "127.0.0.1.evil.example", "docker.internal"):
-        response = status(nano, host=host, origin=f"http://{host}")
+        response = status(fake, host=host, origin=f"http://{host}")
         assert response.status_code == 403
         assert "allowed_hosts" in response.text
     for host in (
@@ -92,8 +92,8 @@ def test_a_name_rebound_to_this_machine_is_refused(nano):
         "host.docker.internal:8000",
         "host.containers.internal",
     ):
-        assert status(nano, host=host).status_code == 200
-    assert status(nano, "/ready", host="balancer.example").status_code == 200
+        assert status(fake, host=host).status_code == 200
+    assert status(fake, "/ready", host="balancer.example").status_code == 200
 
 
 def test_listed_origins_and_hosts_are_let_in_with_cors(locked):

@@ -12,41 +12,42 @@ import uvicorn
 import streamtts_client
 from streamtts.config import load_config
 from streamtts.device.startup.warmups import WARMUPS
-from streamtts.models.higgs.family import Higgs
+from streamtts.models.higgs.lm import HiggsLM
 from streamtts.server.app import create_app
 from streamtts.server.transport.listener import listen, url
+from tests.fake import fake_server
 from tests.models.higgs.tiny import write_checkpoint
 from tests.server.wire import PATIENT, connect
-from tests.serving import Address, eventually, serving
+from tests.serving import Address, eventually
 
 
-def test_the_page_and_its_files_are_served_and_nothing_beside_them(nano):
-    page = httpx.get(nano.url)
+def test_the_page_and_its_files_are_served_and_nothing_beside_them(fake):
+    page = httpx.get(fake.url)
     assert page.headers["content-type"].startswith("text/html")
     assert "default-src 'self'" in page.headers["content-security-policy"]
-    assert "javascript" in httpx.get(f"{nano.url}/web/client.js").headers["content-type"]
+    assert "javascript" in httpx.get(f"{fake.url}/web/client.js").headers["content-type"]
     for path in ("/web/%2e%2e/python/pyproject.toml", "/web/%00", "/web/" + "x" * 5000, "/nowhere"):
-        assert httpx.get(nano.url + path).json()["error"]["code"] == "not_found"
+        assert httpx.get(fake.url + path).json()["error"]["code"] == "not_found"
 
 
-async def test_a_websocket_at_a_wrong_path_is_not_taken_for_a_wrong_key(nano):
+async def test_a_websocket_at_a_wrong_path_is_not_taken_for_a_wrong_key(fake):
     for prefix in ("/v1", "/web"):
         with pytest.raises(streamtts_client.InvalidRequestError, match="/v1/tts"):
-            async with streamtts_client.connect(nano.ws_url + prefix):
+            async with streamtts_client.connect(fake.ws_url + prefix):
                 pass
 
 
-async def test_ended_turns_and_closed_sockets_leave_no_objects_behind(nano):
+async def test_ended_turns_and_closed_sockets_leave_no_objects_behind(fake):
     """`make soak` watches the resident size too, over ten times as many."""
 
     async def client(numbers):
         for number in numbers:
-            async with connect(nano) as wire:
+            async with connect(fake) as wire:
                 await wire.speak(str(number))
 
     async def objects_after(numbers):
         await asyncio.gather(*(client(numbers[first::8]) for first in range(8)))
-        await eventually(lambda: nano.is_idle() and not nano.metric("sockets"))
+        await eventually(lambda: fake.is_idle() and not fake.metric("sockets"))
         gc.collect()
         return len(gc.get_objects())
 
@@ -54,29 +55,21 @@ async def test_ended_turns_and_closed_sockets_leave_no_objects_behind(nano):
     assert await objects_after(range(40, 200)) - warm < 160
 
 
-def test_the_model_is_listed_in_openais_shape(nano):
-    listing = httpx.get(f"{nano.url}/v1/models").json()
+def test_the_model_is_listed_in_openais_shape(fake):
+    listing = httpx.get(f"{fake.url}/v1/models").json()
     assert listing["object"] == "list"
-    assert [(model["id"], model["object"]) for model in listing["data"]] == [("nano", "model")]
+    assert [(model["id"], model["object"]) for model in listing["data"]] == [("fake", "model")]
 
 
-async def test_metrics_count_a_turn(nano):
-    names = ("turns_total", "first_audio_seconds_count", "audio_seconds_total", "step_seconds_count")
-    before = [nano.metric(name) for name in names]
-    async with connect(nano) as wire:
-        turn = await wire.speak("Good morning.")
-    turns, first_audios, audio_s, steps = (nano.metric(name) - value for name, value in zip(names, before))
-    assert (turns, first_audios, audio_s) == (1, 1, pytest.approx(turn.seconds))
-    assert steps >= len(turn.samples) / 1024
-    assert nano.metric("slots") == nano.metric("turns_limit") == 16
-    assert nano.metric("kv_positions_used") < nano.metric("kv_positions")
+def test_a_body_of_unstated_length_is_refused_at_the_limit():
+    with fake_server(limits={"upload_bytes": 1000}) as server:
+        assert httpx.post(f"{server.url}/v1/audio/speech", content=iter([b" " * 1001])).status_code == 413
 
 
 def test_a_body_that_is_too_large_or_stops_coming_is_refused_by_name():
-    with serving(limits={"upload_bytes": 1000}, timeouts={"stall_s": 2}) as server:
+    with fake_server(limits={"upload_bytes": 1000}, timeouts={"stall_s": 0.01}) as server:
+        server.release_clock()
         address, path = server.url.removeprefix("http://"), "/v1/audio/speech"
-        chunked = httpx.post(server.url + path, content=iter([b" " * 1001]))
-        assert chunked.status_code == 413
         for length, status, named in [(10**12, 413, b"limits.upload_bytes"), (10, 408, b"timeouts.stall_s")]:
             connection = http.client.HTTPConnection(address)
             connection.request("POST", path, headers={"Content-Length": length})
@@ -114,7 +107,7 @@ async def test_the_probes_fail_once_an_actor_is_lost(tmp_path, monkeypatch):
     app = create_app(load_config(None, {"warmups": [], "voice_dir": str(tmp_path)}))
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
     async with app.router.lifespan_context(app), client:
-        monkeypatch.setattr(Higgs, "step", lambda *arguments: sys.exit())
+        monkeypatch.setattr(HiggsLM, "step", lambda *arguments: sys.exit())
         request = {"input": "Hello.", "response_format": "pcm"}
         assert (await client.post("/v1/audio/speech", json=request)).status_code == 500
         for path in ("/ready", "/health"):

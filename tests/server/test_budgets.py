@@ -7,11 +7,12 @@ import json
 import pytest
 from websockets.frames import Frame, Opcode
 
-from streamtts.session import turn as turn_module
+from streamtts.session import flow
 from streamtts.session.speaker import Speaker
+from tests.fake import fake_server
 from tests.server.vendors import openai, post, refusal
-from tests.server.wire import LONG_TEXT, PATIENT, connect, connect_deaf, record_requests
-from tests.serving import eventually, serving
+from tests.server.wire import LONG_TEXT, connect, connect_deaf
+from tests.serving import eventually
 
 MB = 1 << 20
 # The budget of input is never less than one request needs, which these keep under it.
@@ -25,16 +26,11 @@ LIMITS = {
 }
 
 
-@pytest.fixture(scope="module")
-def _server():
-    with serving(fronts=0, limits=LIMITS, timeouts=PATIENT, hang_timeout_s=600) as server:
-        yield server
-
-
 @pytest.fixture
-async def frugal(_server):
-    yield _server
-    await eventually(lambda: _server.is_idle() and not _server.metric("sockets"))
+async def frugal():
+    with fake_server(limits=LIMITS) as server:
+        yield server
+        await eventually(lambda: server.is_idle() and not server.metric("sockets"))
 
 
 async def hold_text(wire):
@@ -112,8 +108,8 @@ async def test_a_client_that_pings_and_never_reads_is_dropped(frugal):
             await asyncio.sleep(0.001)
 
 
-async def test_unread_audio_past_the_total_ends_its_turn_and_no_other(frugal, monkeypatch):
-    requests = record_requests(frugal, monkeypatch)
+async def test_unread_audio_past_the_total_ends_its_turn_and_no_other(frugal):
+    requests = frugal.model.requests
     heavy = {"sample_rate": 48000, "encoding": "pcm_f32le", "speed": 0.5}
     async with connect_deaf(frugal) as deaf, connect(frugal) as wire:
         stuck = await deaf.start(LONG_TEXT, **heavy)
@@ -148,6 +144,7 @@ async def test_many_turns_with_nothing_to_say_take_as_little_of_each_pass_of_the
         return say(speaker, *arguments)
 
     monkeypatch.setattr(Speaker, "say", counting)
+    frugal.release_clock()  # a rest is too short for the stopped clock to hold
     async with connect(frugal) as wire:
         turns = [await wire.start(". " * 1000) for _ in range(64)]
         await wire.sync()
@@ -155,4 +152,4 @@ async def test_many_turns_with_nothing_to_say_take_as_little_of_each_pass_of_the
             await wire.until("started", turn)
         per_pass.clear()
         await eventually(lambda: len(per_pass) > 100 or frugal.is_idle())
-        assert max(per_pass[1:]) <= 2 * turn_module.SILENT_BOUT
+        assert max(per_pass[1:]) <= 2 * flow.SILENT_BOUT

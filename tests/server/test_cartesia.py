@@ -7,14 +7,15 @@ import pytest
 
 from streamtts.server.protocols import cartesia
 from streamtts.session.service import Service
+from tests.fake import failing, fake_server
 from tests.server.vendors import RAW, cartesia_socket, http
-from tests.server.wire import LONG_TEXT, PATIENT, SENTENCE, Gate, record_requests
-from tests.serving import eventually, serving
+from tests.server.wire import LONG_TEXT, SENTENCE
+from tests.serving import eventually
 
 
 @pytest.fixture
-async def socket(nano):
-    async with cartesia_socket(nano) as socket:
+async def socket(fake):
+    async with cartesia_socket(fake) as socket:
         yield socket
 
 
@@ -30,10 +31,10 @@ async def test_contexts_share_a_socket_and_each_keeps_the_settings_of_its_first_
     assert not socket.of("phone", "timestamps")
 
 
-async def test_words_come_no_later_than_their_audio_so_a_barge_in_keeps_what_was_heard(nano, socket, monkeypatch):
-    with Gate(nano, monkeypatch) as gate:
+async def test_words_come_no_later_than_their_audio_so_a_barge_in_keeps_what_was_heard(fake, socket):
+    with fake.model.gate() as gate:
         await socket.send("a", LONG_TEXT, add_timestamps=True)
-        gate.allow(45)
+        gate.allow(4)
         while len(socket.audio("a")) < 24000:
             await socket.until("a", "chunk")
         await socket.cancel("a")
@@ -49,18 +50,19 @@ async def test_words_come_no_later_than_their_audio_so_a_barge_in_keeps_what_was
     assert words == SENTENCE.split()[: len(words)]
 
 
-async def test_a_cancel_stops_at_once_sends_nothing_more_and_frees_the_id(nano, socket, monkeypatch):
-    requests = record_requests(nano, monkeypatch)
-    await socket.send("a", LONG_TEXT)
-    await socket.until("a", "chunk")
-    await socket.cancel("a")
-    await socket.cancel("never opened")
-    await socket.send("a", "Goodbye.", add_timestamps=True)
+async def test_a_cancel_stops_at_once_sends_nothing_more_and_frees_the_id(fake, socket):
+    requests = fake.model.requests
+    with fake.model.gate(1):
+        await socket.send("a", LONG_TEXT)
+        await socket.until("a", "chunk")
+        await socket.cancel("a")
+        await socket.cancel("never opened")
+        await socket.send("a", "Goodbye.", add_timestamps=True)
+        await socket.send("b", LONG_TEXT)
+        await socket.cancel("b")
+        await socket.sync()
     await socket.ending("a")
-    await socket.send("b", LONG_TEXT)
-    await socket.cancel("b")
-    await socket.sync()
-    await eventually(nano.is_idle)
+    await eventually(fake.is_idle)
     await socket.sync()
     assert socket.words("a") == ["Goodbye."]
     assert len(socket.of("a", "done")) == 1
@@ -92,14 +94,19 @@ async def test_an_emoji_cut_in_half_between_two_messages_loses_no_word(socket):
     assert socket.words("a") == ["Do", "not", "pay."]
 
 
-async def test_text_with_no_boundary_is_spoken_after_the_clients_delay(socket):
-    await socket.send("a", "Hello", more=True, max_buffer_delay_ms=50)
-    assert (await socket.until("a", "chunk"))["data"]
+async def test_text_with_no_boundary_is_spoken_after_the_clients_delay(capable):
+    async with cartesia_socket(capable) as socket:
+        await socket.send("a", "Hello", more=True, max_buffer_delay_ms=50)
+        await socket.sync()
+        await capable.advance(0.04)
+        assert not capable.model.requests
+        await capable.advance(0.02)
+        assert (await socket.until("a", "chunk"))["data"]
 
 
 @pytest.mark.parametrize("size", [1, 7, 999])
-async def test_cartesias_tags_are_not_read_out_wherever_the_messages_cut_them(nano, socket, monkeypatch, size):
-    requests = record_requests(nano, monkeypatch)
+async def test_cartesias_tags_are_not_read_out_wherever_the_messages_cut_them(fake, socket, size):
+    requests = fake.model.requests
     text = '<emotion value="calm" />Go<break time="1s"/>to <spell>B</spell>, 👍 a<b'
     for start in range(0, len(text), size):
         await socket.send("a", text[start : start + size], more=True, add_timestamps=True)
@@ -110,8 +117,8 @@ async def test_cartesias_tags_are_not_read_out_wherever_the_messages_cut_them(na
 
 
 @pytest.mark.parametrize(("text", "audio"), [("", b""), (" ", b""), ("👍", bytes(4800))], ids=["", "blank", "emoji"])
-async def test_a_context_with_nothing_to_say_is_done_without_the_model(nano, socket, monkeypatch, text, audio):
-    requests = record_requests(nano, monkeypatch)
+async def test_a_context_with_nothing_to_say_is_done_without_the_model(fake, socket, text, audio):
+    requests = fake.model.requests
     await socket.send("a", text)
     assert ((await socket.ending("a"))["type"], socket.audio("a"), requests) == ("done", audio, [])
 
@@ -137,10 +144,11 @@ async def test_a_failed_context_gets_one_error_and_the_rest_of_its_text_is_not_s
     assert socket.words("a") == ["Again."]
 
 
-async def test_text_after_the_end_or_a_bad_later_message_fails_the_context_and_is_not_lost_in_silence(socket):
-    await socket.send("a", LONG_TEXT)
-    await socket.send("a", "More.")
-    assert "continue: false" in (await socket.ending("a"))["message"]
+async def test_text_after_the_end_or_a_bad_later_message_fails_the_context_and_is_not_lost_in_silence(fake, socket):
+    with fake.model.gate():
+        await socket.send("a", LONG_TEXT)
+        await socket.send("a", "More.")
+        assert "continue: false" in (await socket.ending("a"))["message"]
     await socket.send("b", "Hello", more=True)
     await socket.send("b", more="yes")
     assert "continue" in (await socket.ending("b"))["message"]
@@ -158,35 +166,34 @@ async def test_a_mistyped_final_message_frees_the_id_for_the_very_next_message(s
     assert len(socket.of("a", "error")) == 1 + bool(before)
 
 
-async def test_an_engine_failure_is_an_error_and_the_socket_carries_on(nano, socket, monkeypatch):
+async def test_an_engine_failure_is_an_error_and_the_socket_carries_on(fake, socket):
+    fake.model.render = failing(from_index=1)
     await socket.send("a", LONG_TEXT)
-    await socket.until("a", "chunk")
-    with monkeypatch.context() as patch:
-        patch.setattr(nano.pipeline.family.lm, "step", lambda *_: 1 / 0)
-        error = await socket.ending("a")
+    error = await socket.ending("a")
     assert (error["error_code"], error["status_code"]) == ("internal", 500)
     await socket.send("b", "Hello.")
     assert (await socket.ending("b"))["type"] == "done"
 
 
-async def test_a_dropped_socket_cancels_its_contexts(nano, socket):
+async def test_a_dropped_socket_cancels_its_contexts(fake, socket):
     await socket.send("a", LONG_TEXT * 100)
     await socket.until("a", "chunk")
     socket.websocket.transport.abort()
-    assert await eventually(nano.is_idle)
+    assert await eventually(fake.is_idle)
 
 
 async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(monkeypatch):
     opened, open_turn = [], Service.open
     monkeypatch.setattr(Service, "open", lambda *arguments: opened.append(arguments[1]) or open_turn(*arguments))
-    monkeypatch.setattr(cartesia, "HEARTBEAT_S", 0.01)
-    with serving(fronts=0, timeouts=PATIENT) as server:
+    with fake_server() as server:
         async with cartesia_socket(server) as socket:
             await socket.send("a", more=True)
             await socket.sync()
             async with cartesia_socket(server, user_agent_header="LiveKit Agents Cartesia Plugin/1.8.9") as livekit:
                 await livekit.send("a", more=True)
+                await livekit.sync()
                 for _ in range(3):
+                    await server.advance(cartesia.HEARTBEAT_S)
                     beat = await livekit.until("a", "timestamps")
                     assert beat["word_timestamps"] == {"words": [], "start": [], "end": []}
             await socket.sync()
@@ -194,11 +201,11 @@ async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(monkeypatch
     assert not socket.of("a")
 
 
-async def test_server_sent_events_are_the_sockets_messages(nano, socket):
+async def test_server_sent_events_are_the_sockets_messages(fake, socket):
     await socket.send("a", "Hello.", add_timestamps=True)
     await socket.ending("a")
     body = {"transcript": "Hello.", "output_format": RAW, "seed": 1, "context_id": "b", "add_timestamps": True}
-    with http(nano) as client:
+    with http(fake) as client:
         blocks = client.post("/tts/sse", json=body).text.split("\n\n")
     socket.received += [json.loads(block.removeprefix("data: ")) for block in blocks if block]
     assert (socket.words("b"), len(socket.audio("b"))) == (["Hello."], len(socket.audio("a")))
@@ -217,7 +224,7 @@ async def test_server_sent_events_are_the_sockets_messages(nano, socket):
         ("is_owner=true", "", False),
     ],
 )
-def test_voices_come_in_pages(nano, query, names, has_more):
-    with http(nano) as client:
+def test_voices_come_in_pages(fake, query, names, has_more):
+    with http(fake) as client:
         page = client.get(f"/voices?{query}").json()
     assert ([voice["id"] for voice in page["data"]], page["has_more"]) == (names.split(), has_more)

@@ -1,4 +1,4 @@
-"""Clips that are many, slow or unwanted, and a disk that is slow or full, on a tiny random model that clones."""
+"""Clips that are many, slow or unwanted, and a disk that is slow or full."""
 
 import asyncio
 import base64
@@ -9,10 +9,12 @@ import threading
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
 from streamtts.session.voices import library
 from streamtts.session.voices.store import VoiceStore
+from tests.fake import fake_server
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import hum, record
 from tests.server.wire import PATIENT, connect
@@ -21,22 +23,11 @@ from tests.serving import PATIENCE_S, eventually, serving
 VOICES = "/v1/audio/voices"
 
 
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    model = write_checkpoint(tmp_path_factory.mktemp("higgs"))
-    return {"model": model, "random_weights": True, "fronts": 0, "timeouts": PATIENT, "hang_timeout_s": 600}
-
-
-@pytest.fixture(scope="module")
-def _server(keys):
-    with serving(limits={"turns": 2, "queued_turns": 62}, **keys) as server:
-        yield server
-
-
 @pytest.fixture
-async def cloner(_server):
-    yield _server
-    await eventually(_server.is_idle)
+async def cloner():
+    with fake_server(limits={"turns": 2, "queued_turns": 62}) as server:
+        yield server
+        await eventually(server.is_idle)
 
 
 @pytest.fixture
@@ -46,10 +37,10 @@ def hold(monkeypatch):
     def holder(owner, name):
         function, calls = getattr(owner, name), []
 
-        def held(*arguments):
+        def held(*arguments, **options):
             calls.append(arguments)
             assert holder.release.wait(PATIENCE_S)
-            return function(*arguments)
+            return function(*arguments, **options)
 
         monkeypatch.setattr(owner, name, held)
         return calls
@@ -78,19 +69,6 @@ async def test_many_turns_in_a_stored_voice_that_is_not_yet_encoded_read_its_cli
     assert len(reads) == 1
 
 
-async def test_clips_whose_turns_were_cancelled_are_not_encoded(cloner, hold):
-    encoded, inbox = hold(cloner.pipeline.family, "encode"), cloner.pipeline._segments
-    async with connect(cloner) as wire:
-        turns = [await wire.start("Hello.", reference=reference(110 + hz)) for hz in range(10)]
-        await eventually(lambda: len(inbox) == 10)
-        for turn in turns:
-            await wire.send("cancel", turn)
-        await eventually(lambda: not inbox)
-        hold.release.set()
-        assert (await wire.speak("Hello.", reference=reference(130))).outcome == "stop"
-    assert len(encoded) == 2  # the one that was under way, and the one that is wanted
-
-
 async def test_clips_that_are_slow_to_decode_take_no_seat_and_are_given_up_with_their_turns(cloner, hold):
     reads = hold(library, "read_clip")
     async with connect(cloner) as wire:
@@ -116,9 +94,9 @@ async def test_a_stuck_voice_directory_holds_up_no_reply_or_open_socket_in_a_bui
         await (await late).websocket.close()
 
 
-def test_a_voice_whose_transcript_leaves_no_room_to_speak_is_not_stored(cloner, monkeypatch):
-    monkeypatch.setattr(cloner.pipeline.family.lm, "context", 600)
-    reply = upload(cloner, record(), "a z " * 1000)
+def test_a_voice_that_leaves_no_room_to_speak_is_not_stored(cloner, monkeypatch):
+    monkeypatch.setattr("tests.fake.CONTEXT_FRAMES", 10)
+    reply = upload(cloner, record())
     assert reply.json()["error"]["code"] == "too_long" and "no room to speak" in reply.text
     assert '"new"' not in httpx.get(cloner.url + VOICES).text
 
@@ -132,8 +110,9 @@ def test_an_upload_that_a_full_disk_cuts_gets_the_usual_error(cloner, monkeypatc
     assert reply.json()["error"]["code"] == "internal" and "No space left" in reply.text
 
 
-async def test_an_upload_that_a_shutdown_cuts_gets_the_usual_error(keys):
-    with serving(**keys) as server:
+async def test_an_upload_that_a_shutdown_cuts_gets_the_usual_error():
+    with fake_server() as server:
+        server.release_clock()
         reader, writer = await asyncio.open_connection("127.0.0.1", int(server.url.rpartition(":")[2]))
         head = f"POST {VOICES} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9999\r\nexpect: 100-continue\r\n"
         writer.write(f"{head}content-type: multipart/form-data; boundary=b\r\n\r\n".encode())
@@ -142,3 +121,27 @@ async def test_an_upload_that_a_shutdown_cuts_gets_the_usual_error(keys):
         head, _, body = (await reader.read()).partition(b"\r\n\r\n")
         writer.close()
     assert head.startswith(b"HTTP/1.1 503") and json.loads(body)["error"]["code"] == "shutting_down"
+
+
+async def test_clips_whose_turns_were_cancelled_are_not_encoded(tmp_path, hold):
+    with serving(model=write_checkpoint(tmp_path), fronts=0, timeouts=PATIENT) as server:
+        encoded, jobs = hold(server.pipeline.family.cloner, "clone"), server.pipeline._jobs
+        async with connect(server) as wire:
+            turns = [await wire.start("Hello.", reference=reference(110 + hz)) for hz in range(8)]
+            await eventually(lambda: len(jobs) == 8)
+            for turn in turns:
+                await wire.send("cancel", turn)
+            await eventually(lambda: not jobs)
+            hold.release.set()
+            assert (await wire.speak("", reference=reference(130))).outcome == "stop"
+    assert len(encoded) == 2  # the one that was under way, and the one that is wanted
+
+
+@pytest.mark.parametrize(("trim_silence", "seconds"), [(True, 1.4), (False, 5)])
+def test_long_silence_is_cut_from_both_ends_of_a_clip_but_not_from_its_file(trim_silence, seconds):
+    noise = np.random.default_rng(0).normal(0, 3e-4, 48_000)
+    clip = record(np.concatenate([noise, hum(seconds=1, pause_s=0), noise]))
+    with fake_server(trim_silence=trim_silence) as server:
+        assert upload(server, clip).json()["seconds"] == 5
+        assert VoiceStore(Path(server.config.voice_dir), 9).read("new") == (clip, "Hello.")
+    assert len(server.model.clips[0]) / 24000 == pytest.approx(seconds, abs=0.05)

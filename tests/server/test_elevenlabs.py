@@ -14,20 +14,20 @@ from streamtts.server.protocols.elevenlabs.fields import OUTPUTS
 from streamtts.server.protocols.elevenlabs.http import MAX_TIMED_CHARS
 from tests.recordings import play
 from tests.server.vendors import elevenlabs, elevenlabs_socket, http, post
-from tests.server.wire import LONG_TEXT, Gate, record_requests
+from tests.server.wire import LONG_TEXT
 from tests.serving import eventually
 
 
 @pytest.fixture
-async def socket(nano):
-    async with elevenlabs_socket(nano) as socket:
+async def socket(fake):
+    async with elevenlabs_socket(fake) as socket:
         yield socket
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
-def test_each_format_is_what_its_name_says(nano, name):
+def test_each_format_is_what_its_name_says(fake, name):
     """The text is a tenth of a second of silence, which needs no model."""
-    data = post(nano, elevenlabs("👍", output_format=name)).content
+    data = post(fake, elevenlabs("👍", output_format=name)).content
     codec, rate, *kbits = name.split("_")
     if raw := {"pcm": b"\0\0", "ulaw": b"\xff", "alaw": b"\xd5"}.get(codec):
         assert data == raw * (int(rate) // 10)
@@ -39,9 +39,9 @@ def test_each_format_is_what_its_name_says(nano, name):
 
 
 @pytest.mark.parametrize("route", ["/with-timestamps", "/stream/with-timestamps"])
-def test_the_timed_characters_spell_the_callers_text_and_lie_within_its_audio(nano, route):
+def test_the_timed_characters_spell_the_callers_text_and_lie_within_its_audio(fake, route):
     text = ' **Pay** $5,\n\n<break time="0.1s"/> "café" 👍 '
-    response = post(nano, elevenlabs(text, route=route, output_format="pcm_48000"))
+    response = post(fake, elevenlabs(text, route=route, output_format="pcm_48000"))
     lines = [json.loads(line) for line in response.text.splitlines()]
     seconds = sum(len(base64.b64decode(line["audio_base64"])) for line in lines) / 96000
     timed = [row for line in lines if line["alignment"] for row in zip(*line["alignment"].values())]
@@ -50,10 +50,10 @@ def test_the_timed_characters_spell_the_callers_text_and_lie_within_its_audio(na
     assert edges == sorted(edges) and seconds / 2 < edges[-1] <= seconds + 0.001
 
 
-def test_a_whole_file_larger_than_the_spool_states_its_length_alone_or_in_json(nano):
+def test_a_whole_file_larger_than_the_spool_states_its_length_alone_or_in_json(fake):
     request = {"route": "", "text": '<break time="3s"/>' * 4, "output_format": "wav_48000"}
-    plain = post(nano, elevenlabs(**request))
-    wrapped = post(nano, elevenlabs(**request | {"route": "/with-timestamps"})).json()["audio_base64"]
+    plain = post(fake, elevenlabs(**request))
+    wrapped = post(fake, elevenlabs(**request | {"route": "/with-timestamps"})).json()["audio_base64"]
     assert int(plain.headers["content-length"]) > 1 << 20
     for data in (plain.content, base64.b64decode(wrapped, validate=True)):
         with wave.open(io.BytesIO(data)) as file:
@@ -70,27 +70,27 @@ def test_a_whole_file_larger_than_the_spool_states_its_length_alone_or_in_json(n
     ],
 )
 @pytest.mark.parametrize("route", ["", "/stream", "/with-timestamps", "/stream/with-timestamps"])
-def test_a_refusal_is_a_400_in_elevenlabs_shape(nano, route, fields, code, named):
-    response = post(nano, elevenlabs(route=route, **fields))
+def test_a_refusal_is_a_400_in_elevenlabs_shape(fake, route, fields, code, named):
+    response = post(fake, elevenlabs(route=route, **fields))
     assert (response.status_code, response.json()["detail"]["status"]) == (400, code)
     assert named in response.json()["detail"]["message"]
 
 
-def test_only_a_text_with_timestamps_has_a_limit_of_its_own(nano):
+def test_only_a_text_with_timestamps_has_a_limit_of_its_own(fake):
     text = "👍".ljust(MAX_TIMED_CHARS + 1)
-    assert post(nano, elevenlabs(text, route="/with-timestamps")).json()["detail"]["status"] == "too_long"
-    assert post(nano, elevenlabs(text)).status_code == 200
+    assert post(fake, elevenlabs(text, route="/with-timestamps")).json()["detail"]["status"] == "too_long"
+    assert post(fake, elevenlabs(text)).status_code == 200
 
 
-def test_voices_are_listed_searched_and_found(nano):
-    with http(nano) as client:
-        assert [voice["voice_id"] for voice in client.get("/v1/voices").json()["voices"]] == list(nano.pipeline.voices)
+def test_voices_are_listed_searched_and_found(fake):
+    with http(fake) as client:
+        assert [voice["voice_id"] for voice in client.get("/v1/voices").json()["voices"]] == list(fake.model.voices)
         assert client.get("/v2/voices?search=SLO").json()["voices"] == [client.get("/v1/voices/slow").json()]
         assert client.get("/v1/voices/nobody").json()["detail"]["status"] == "not_found"
 
 
-async def test_stream_input_speaks_one_file_across_a_flush_and_then_closes(nano):
-    async with elevenlabs_socket(nano, "stream-input", output_format="mp3_22050_32") as socket:
+async def test_stream_input_speaks_one_file_across_a_flush_and_then_closes(fake):
+    async with elevenlabs_socket(fake, "stream-input", output_format="mp3_22050_32") as socket:
         for text in [" ", "Hel", "lo "]:
             await socket.send(text=text)
         await socket.send(text="there ", flush=True)
@@ -104,22 +104,22 @@ async def test_stream_input_speaks_one_file_across_a_flush_and_then_closes(nano)
 
 
 @pytest.mark.parametrize(("voice", "text", "code"), [("nobody", " ", "unknown_voice"), ("slow", 5, "invalid_request")])
-async def test_stream_input_ends_a_failure_with_a_message_and_1008(nano, voice, text, code):
-    async with elevenlabs_socket(nano, "stream-input", voice) as socket:
+async def test_stream_input_ends_a_failure_with_a_message_and_1008(fake, voice, text, code):
+    async with elevenlabs_socket(fake, "stream-input", voice) as socket:
         await socket.send(text=text)
         assert await socket.close_code() == 1008
     assert [message["error"] for message in socket.received] == [code]
 
 
-async def test_a_bad_query_is_refused_in_the_handshake(nano):
+async def test_a_bad_query_is_refused_in_the_handshake(fake):
     with pytest.raises(websockets.InvalidStatus) as refusal:
-        async with elevenlabs_socket(nano, auto_mode="maybe"):
+        async with elevenlabs_socket(fake, auto_mode="maybe"):
             pass
     assert "auto_mode" in json.loads(refusal.value.response.body)["detail"]["message"]
 
 
-async def test_pipecats_offsets_and_livekits_times_agree_across_contexts_and_sentences(nano):
-    async with elevenlabs_socket(nano, auto_mode="true") as socket:
+async def test_pipecats_offsets_and_livekits_times_agree_across_contexts_and_sentences(fake):
+    async with elevenlabs_socket(fake, auto_mode="true") as socket:
         for context_id, text in itertools.product("ab", [" ", "Oh no.", "", "It is."]):
             await socket.send(context_id=context_id, text=text)
         await socket.send(text="")
@@ -141,18 +141,16 @@ async def test_pipecats_offsets_and_livekits_times_agree_across_contexts_and_sen
 
 
 @pytest.mark.parametrize("flushed", [False, True])
-async def test_a_close_with_no_flush_or_a_second_close_stops_at_once_and_frees_the_id(
-    nano, socket, monkeypatch, flushed
-):
-    requests = record_requests(nano, monkeypatch)
-    with Gate(nano, monkeypatch) as gate:
-        gate.allow(30)
+async def test_a_close_with_no_flush_or_a_second_close_stops_at_once_and_frees_the_id(fake, socket, flushed):
+    requests = fake.model.requests
+    with fake.model.gate() as gate:
+        gate.allow(2)
         await socket.send(context_id="a", text=LONG_TEXT, flush=flushed)
         await socket.until("a", "audio")
         for _ in range(1 + flushed):
             await socket.send(context_id="a", close_context=True)
         await socket.until("a", "isFinal")
-    await eventually(nano.is_idle)
+    await eventually(fake.is_idle)
     assert len(requests) == 1
     socket.received.clear()
     await socket.send(context_id="a", close_context=True)

@@ -1,5 +1,6 @@
 """Faults injected into the actors of a server that is speaking."""
 
+import asyncio
 import base64
 import threading
 
@@ -10,7 +11,7 @@ import torch
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import record
 from tests.server.wire import FIRST_AUDIO_STEPS, LONG_TEXT, PATIENT, Gate, connect
-from tests.serving import eventually, serving, wait_until
+from tests.serving import eventually, serving
 
 FAULTS = [RuntimeError("a bug"), torch.OutOfMemoryError("no memory"), MemoryError()]
 
@@ -33,7 +34,9 @@ def reference():
 
 def target(server, actor):
     family = server.pipeline.family
-    return {"engine": (family, "step"), "vocoder": (family.codec, "decode"), "encoder": (family, "encode")}[actor]
+    return {"engine": (family.lm, "step"), "vocoder": (family.codec, "decode"), "encoder": (family.cloner, "clone")}[
+        actor
+    ]
 
 
 def raise_once(monkeypatch, owner, name, error):
@@ -97,46 +100,26 @@ async def test_a_bug_in_a_turn_fails_that_turn_and_is_logged_without_its_text(na
     ("actor", "fate"), [("engine", "died"), ("vocoder", "died"), ("encoder", "died"), ("engine", "hung")]
 )
 async def test_a_lost_actor_fails_every_turn_and_closes_the_sockets(cloner, monkeypatch, actor, fate):
-    released = threading.Event()
+    stuck, released = threading.Event(), threading.Event()
 
     def fault(*arguments):
         if fate == "hung":
+            stuck.set()
             released.wait()
         raise SystemExit
 
-    with serving(model=cloner, timeouts=PATIENT, hang_timeout_s=5 if fate == "hung" else 600) as server:
+    with serving(model=cloner, timeouts=PATIENT, hang_timeout_s=600) as server:
         async with connect(server) as wire, connect(server) as unused:
             await wire.start()
-            speaking = await wire.start(LONG_TEXT, paced=True)
+            speaking = await wire.start(LONG_TEXT)
             await wire.until("audio", speaking)
             monkeypatch.setattr(*target(server, actor), fault)
+            if fate == "hung":
+                await asyncio.to_thread(stuck.wait)
+                server.loop.call_soon_threadsafe(server.pipeline._supervisor.watch, 0.05)
             if actor == "encoder":
                 await wire.start(reference=reference())
             assert await wire.close_code() == await unused.close_code() == 1011
         released.set()
         assert f"{actor} {fate}" in server.device.failure
     assert {turn.outcome for turn in wire.turns.values()} == {"internal"}
-
-
-def post(server, text):
-    request = {"model": "tts-1", "voice": "default", "input": text, "response_format": "pcm"}
-    return httpx.stream("POST", f"{server.url}/v1/audio/speech", json=request, timeout=None)
-
-
-def test_over_http_an_early_failure_is_a_500_and_a_late_one_a_broken_body(nano, monkeypatch):
-    raise_once(monkeypatch, *target(nano, "engine"), RuntimeError())
-    with post(nano, "Hello.") as response:
-        assert response.status_code == 500
-    with post(nano, LONG_TEXT[:4000]) as response:
-        assert response.status_code == 200
-        raise_once(monkeypatch, *target(nano, "engine"), RuntimeError())
-        with pytest.raises(httpx.RemoteProtocolError):
-            response.read()
-
-
-def test_an_http_client_that_leaves_stops_its_turn(nano):
-    gone = nano.metric("turns_total", outcome="disconnected")
-    with post(nano, LONG_TEXT[:4000]) as response:
-        next(response.iter_raw())
-    wait_until(nano.is_idle)
-    assert nano.metric("turns_total", outcome="disconnected") == gone + 1

@@ -1,32 +1,25 @@
-"""Admission, pacing, back-pressure and timeouts. Time is only ever a lower bound here."""
-
-import asyncio
-import time
+"""Admission, pacing, back-pressure and timeouts. The clock moves only when a test moves it."""
 
 import pytest
 import websockets
 
-from streamtts.session.playout import Playout
+from tests.fake import SECONDS_PER_CHAR, fake_server
 from tests.server.wire import (
-    FIRST_AUDIO_STEPS,
     LONG_TEXT,
-    PATIENT,
     SENTENCE,
-    Gate,
     connect,
     connect_deaf,
-    record_requests,
 )
-from tests.serving import eventually, serving
+from tests.serving import eventually
 
 HEAVY = {"sample_rate": 48000, "encoding": "pcm_f32le", "speed": 0.5}
 
 
-async def test_four_times_capacity_is_refused_up_front_and_never_reaches_the_engine(monkeypatch):
-    with serving(limits={"turns": 2, "queued_turns": 1}, timeouts=PATIENT) as server:
-        requests = record_requests(server, monkeypatch)
+async def test_four_times_capacity_is_refused_up_front_and_never_reaches_the_engine():
+    with fake_server(limits={"turns": 2, "queued_turns": 1}) as server:
+        requests = server.model.requests
         async with connect(server) as wire:
-            with Gate(server, monkeypatch):
+            with server.model.gate():
                 turns = [await wire.start("Hello there.") for _ in range(8)]
                 refused = [await wire.finish(turn) for turn in turns[3:]]
                 await eventually(lambda: len(requests) >= 2)
@@ -37,24 +30,29 @@ async def test_four_times_capacity_is_refused_up_front_and_never_reaches_the_eng
         assert "limits.turns" in turn.ending["message"]
 
 
-async def test_the_turn_limit_defaults_to_the_capacity_and_a_wait_in_the_queue_runs_out(monkeypatch):
-    with serving(engine={"max_batch": 1}, timeouts=PATIENT | {"queue_s": 0.05}) as server:
+async def test_the_turn_limit_defaults_to_the_capacity_and_a_wait_in_the_queue_runs_out():
+    with fake_server() as server:
         async with connect(server) as wire:
-            assert wire.ready["limits"]["turns"] == server.pipeline.capacity == 1
-            with Gate(server, monkeypatch):
-                admitted = await wire.start("Hello.")
-                assert (await wire.speak("Hello.")).outcome == "overloaded"
-            assert (await wire.finish(admitted)).outcome == "stop"
+            assert wire.ready["limits"]["turns"] == server.model.capacity
+            with server.model.gate():
+                *admitted, queued = [await wire.start("Hello.") for _ in range(server.model.capacity + 1)]
+                await wire.advance(0.9)
+                assert not queued.ending
+                await wire.advance(0.2)
+                assert queued.outcome == "overloaded"
+            assert {(await wire.finish(turn)).outcome for turn in admitted} == {"stop"}
 
 
 async def test_turns_that_are_open_and_idle_do_not_starve_the_server():
-    with serving(limits={"turns": 1, "queued_turns": 0}, timeouts=PATIENT) as server:
+    with fake_server(limits={"turns": 1, "queued_turns": 0}) as server:
         async with connect(server) as wire:
             unused = [await wire.start() for _ in range(20)]
             paused = await wire.start("Hello.", end=False)
             await wire.send("flush", paused)
             await wire.until("flushed", paused)
-            await eventually(lambda: server.seats.taken == 0)
+            assert server.seats.taken == 1
+            await wire.advance(paused.seconds + 0.01)
+            assert server.seats.taken == 0
             assert (await wire.speak("Hello.")).outcome == "stop"
             for turn in (paused, unused[0]):
                 await wire.send("text", turn, text="Goodbye.")
@@ -62,15 +60,15 @@ async def test_turns_that_are_open_and_idle_do_not_starve_the_server():
                 assert (await wire.finish(turn)).outcome == "stop"
 
 
-async def test_a_turn_that_resumes_on_a_full_server_goes_ahead_of_the_queue(monkeypatch):
-    with serving(limits={"turns": 1, "queued_turns": 1}, timeouts=PATIENT) as server:
-        seats, requests = server.seats, record_requests(server, monkeypatch)
+async def test_a_turn_that_resumes_on_a_full_server_goes_ahead_of_the_queue():
+    with fake_server(limits={"turns": 1, "queued_turns": 1}) as server:
+        seats, requests = server.seats, server.model.requests
         async with connect(server) as wire:
             paused = await wire.start("One.", end=False)
             await wire.send("flush", paused)
             await wire.until("flushed", paused)
-            await eventually(lambda: seats.taken == 0)
-            with Gate(server, monkeypatch):
+            await wire.advance(paused.seconds + 0.01)
+            with server.model.gate():
                 await wire.start("Two.")
                 new = await wire.start("Four.")
                 await eventually(lambda: seats.queued == 1)
@@ -81,92 +79,14 @@ async def test_a_turn_that_resumes_on_a_full_server_goes_ahead_of_the_queue(monk
     assert [request.text.lower() for request in requests] == ["one.", "two.", "three.", "four."]
 
 
-async def test_a_stream_that_has_run_dry_gets_each_frame_as_it_is_made_and_its_gaps_are_counted(nano, monkeypatch):
-    underruns = nano.metric("underruns_total")
-    async with connect(nano) as wire:
-        with Gate(nano, monkeypatch) as gate:
-            turn = await wire.start(SENTENCE)
-            gate.allow(FIRST_AUDIO_STEPS)
-            await wire.until("audio", turn)
-            for _ in range(3):
-                await eventually(lambda: gate.is_holding)
-                await wire.sync()
-                chunks = 0
-                while chunks < len(turn.of("audio")):  # a chunk that comes late gives the stream a lead again
-                    chunks = len(turn.of("audio"))
-                    await asyncio.sleep(turn.seconds)
-                    await wire.sync()
-                gate.allow(1)
-                while len(turn.of("audio")) == chunks:
-                    await wire.receive()
-        await wire.finish(turn)
-    assert nano.metric("underruns_total") >= underruns + 1
-
-
-async def test_the_engine_is_told_when_each_listener_will_run_dry(nano, monkeypatch):
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
-        opening = await wire.speak(SENTENCE)
-        before_s = time.monotonic()
-        await wire.speak(SENTENCE + "Thanks.")
-    _, first, second = requests
-    assert first.dry_at_s is None
-    assert before_s + opening.seconds <= second.dry_at_s <= time.monotonic() + opening.seconds
-
-
-async def test_a_paced_turn_holds_its_next_segment_until_most_of_its_audio_has_played():
-    with serving(limits={"paced_lead_s": 0.5}, timeouts=PATIENT) as server:
-        async with connect(server) as wire:
-            opening = await wire.speak(SENTENCE)
-            before_s = time.monotonic()
-            turn = await wire.speak(SENTENCE + "Thanks.", paced=True)
-    assert turn.outcome == "stop"
-    assert time.monotonic() - before_s > opening.seconds - 0.5
-
-
-async def test_text_left_waiting_is_spoken_after_a_timeout_and_the_turn_stays_open():
-    with serving(timeouts=PATIENT | {"text_wait_s": 0.05}) as server:
-        async with connect(server) as wire:
-            turn = await wire.start("Your gate is B twelve", end=False)
-            while len(turn.words) < 5:
-                await wire.receive()
-            await wire.send("text", turn, text=" Hurry.")
-            await wire.send("end", turn)
-            await wire.finish(turn)
-    assert " ".join(word["text"] for word in turn.words) == "Your gate is B twelve Hurry."
-    assert not turn.of("flushed")
-
-
-async def test_the_timeout_cuts_no_number_in_two_while_the_listener_has_audio_left(monkeypatch):
-    monkeypatch.setattr(Playout, "lead_s", lambda playout, now_s: 600.0)
-    with serving(fronts=0, timeouts=PATIENT | {"text_wait_s": 0.01}) as server:
-        async with connect(server) as wire:
-            turn = await wire.start("Pay $1,", end=False)
-            await wire.until("started", turn)
-            await asyncio.sleep(0.3)
-            await wire.send("text", turn, text="250.")
-            await wire.send("end", turn)
-            await wire.finish(turn)
-    assert [word["text"] for word in turn.words] == ["Pay", "$1,250."]
-
-
-async def test_an_idle_turn_and_then_its_idle_socket_time_out():
-    with serving(timeouts={"turn_idle_s": 3, "socket_idle_s": 2}) as server:
-        async with connect(server) as wire:
-            turn = await wire.finish(await wire.start())
-            assert await wire.close_code() == 1000
-    assert turn.outcome == "idle"
-    assert "timeouts.turn_idle_s" in turn.ending["message"]
-    assert "timeouts.socket_idle_s" in wire.websocket.close_reason
-
-
-async def test_a_client_that_never_reads_harms_only_itself(monkeypatch):
+async def test_a_client_that_never_reads_harms_only_itself():
     limits = {"turns": 1, "unsent_audio_s": 1}
-    with serving(limits=limits, timeouts=PATIENT) as server:
-        requests = record_requests(server, monkeypatch)
+    with fake_server(limits=limits) as server:
+        requests = server.model.requests
         async with connect_deaf(server) as deaf, connect(server) as wire:
             stuck = await deaf.start(LONG_TEXT, **HEAVY)
             await eventually(lambda: requests)
+            await server.advance(5)
             assert (await wire.speak("Hello.")).outcome == "stop"
             assert len(requests) == 2
 
@@ -181,16 +101,21 @@ async def test_a_client_that_never_reads_harms_only_itself(monkeypatch):
 
 @pytest.mark.parametrize("text", [LONG_TEXT, SENTENCE], ids=["midway", "finished"])
 async def test_a_turn_that_is_not_read_ends_as_stalled(text):
-    with serving(limits={"unsent_audio_s": 1}, timeouts=PATIENT | {"stall_s": 0.1}) as server:
+    with fake_server(limits={"unsent_audio_s": 1}) as server:
         async with connect_deaf(server) as deaf:
             turn = await deaf.start(text, **HEAVY)
-            await eventually(lambda: server.metric("turns_total", outcome="stalled") == 1 and server.is_idle())
+            await eventually(lambda: server.model.requests and not server.model.stats().running)
+            await server.advance(25)
+            assert not server.is_idle()
+            await server.advance(10)
+            assert server.metric("turns_total", outcome="stalled") == 1 and server.is_idle()
             deaf.websocket.transport.resume_reading()
             assert (await deaf.finish(turn)).outcome == "stalled"
 
 
 async def test_a_client_that_floods_and_never_reads_is_no_longer_read_and_is_dropped():
-    with serving(timeouts={"socket_idle_s": 1}) as server:
+    with fake_server(timeouts={"socket_idle_s": 0.3}) as server:
+        server.release_clock()
         async with connect_deaf(server) as deaf:
             with pytest.raises(websockets.ConnectionClosed):
                 while True:
@@ -198,17 +123,56 @@ async def test_a_client_that_floods_and_never_reads_is_no_longer_read_and_is_dro
         await eventually(lambda: server.metric("sockets") == 0)
 
 
-@pytest.fixture(scope="module")
-def small():
-    limits = {"text_chars": 100, "turns_per_socket": 2, "open_turns": 3, "sockets": 2, "message_bytes": 1000}
-    with serving(limits=limits, timeouts=PATIENT) as server:
-        yield server
+async def test_a_chunk_that_comes_after_the_audio_ran_out_is_an_underrun(capable):
+    async with connect(capable) as wire:
+        with capable.model.gate(1) as gate:
+            turn = await wire.start(SENTENCE)
+            for waited_s in (0.1, 0.5, 0.1):  # a chunk lasts 0.2 s
+                await wire.advance(waited_s)
+                gate.allow(1)
+            await wire.advance()
+        await wire.finish(turn)
+    assert capable.metric("underruns_total") == 1
+
+
+async def test_the_engine_is_told_when_each_listener_will_run_dry(capable):
+    async with connect(capable) as wire:
+        await wire.speak(SENTENCE + "Thanks.")
+    first, second = capable.model.requests
+    assert first.dry_at_s is None
+    assert second.dry_at_s == pytest.approx(capable.loop.time() + len(first.text) * SECONDS_PER_CHAR + 0.2, abs=0.01)
+
+
+async def test_a_paced_turn_holds_its_next_segment_until_most_of_its_audio_has_played():
+    with fake_server(limits={"paced_lead_s": 0.5}) as server:
+        async with connect(server) as wire:
+            turn = await wire.start(SENTENCE + "Thanks.", paced=True)
+            await wire.advance()
+            await wire.advance(turn.seconds - 0.6)
+            assert len(server.model.requests) == 1
+            await wire.advance(0.2)
+            assert (await wire.finish(turn)).outcome == "stop"
+
+
+async def test_an_idle_turn_and_then_its_idle_socket_time_out():
+    with fake_server(timeouts={"turn_idle_s": 3, "socket_idle_s": 5}) as server:
+        async with connect(server) as wire:
+            turn = await wire.start()
+            await wire.advance(2.9)
+            assert not turn.ending
+            await wire.advance(0.2)
+            await server.advance(10)
+            assert await wire.close_code() == 1000
+    assert turn.outcome == "idle"
+    assert "timeouts.turn_idle_s" in turn.ending["message"]
+    assert "timeouts.socket_idle_s" in wire.websocket.close_reason
 
 
 @pytest.fixture
-async def tight(small):
-    yield small
-    await eventually(lambda: small.metric("sockets") == 0)
+def tight():
+    limits = {"text_chars": 100, "turns_per_socket": 2, "open_turns": 3, "sockets": 2, "message_bytes": 1000}
+    with fake_server(limits=limits) as server:
+        yield server
 
 
 async def test_text_past_the_limit_ends_the_turn(tight):

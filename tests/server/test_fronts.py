@@ -12,10 +12,10 @@ import pytest
 from streamtts.config import Config
 from streamtts.link.errors import StartupError
 from streamtts.server.transport.listener import listen
-from tests.models.higgs.tiny import write_checkpoint
+from tests.fake import fake_server
 from tests.recordings import record
-from tests.server.wire import LONG_TEXT, PATIENT, Gate, connect
-from tests.serving import PATIENCE_S, eventually, server_process, serving, wait_until
+from tests.server.wire import LONG_TEXT, PATIENT, connect
+from tests.serving import PATIENCE_S, eventually, server_process, wait_until
 
 
 def fronts_of(pid=None):
@@ -49,10 +49,9 @@ async def one_socket_on_each(server, fronts):
 
 
 @pytest.fixture(scope="module")
-def _two_fronts(tmp_path_factory):
-    others, model = set(fronts_of()), write_checkpoint(tmp_path_factory.mktemp("higgs"))
-    keys = {"limits": {"turns": 2, "queued_turns": 0}, "timeouts": PATIENT, "hang_timeout_s": 600}
-    with serving(model=model, random_weights=True, fronts=2, **keys) as server:
+def _two_fronts():
+    others = set(fronts_of())
+    with fake_server(fronts=2, limits={"turns": 2, "queued_turns": 0}, timeouts=PATIENT) as server:
         yield server, others
 
 
@@ -74,11 +73,11 @@ def test_a_second_server_cannot_join_the_port_that_the_fronts_share(split):
         listen(Config(port=int(split[0].url.rpartition(":")[2])))
 
 
-async def test_fronts_share_one_admission_and_one_set_of_metrics(split, monkeypatch):
+async def test_fronts_share_one_admission_and_one_set_of_metrics(split):
     server, fronts = split
     stopped = server.metric("turns_total", outcome="stop")
     async with one_socket_on_each(server, fronts) as wires:
-        with Gate(server, monkeypatch):
+        with server.model.gate():
             turns = [await wire.start("Hello.") for wire in wires]
             await eventually(lambda: server.seats.taken == 2)
             assert [(await wire.speak("Hello.")).outcome for wire in wires] == ["overloaded"] * 2
@@ -87,24 +86,20 @@ async def test_fronts_share_one_admission_and_one_set_of_metrics(split, monkeypa
         await eventually(lambda: server.metric("sockets") == 2)
 
 
-async def test_a_clip_is_encoded_once_for_all_fronts(split, monkeypatch):
+async def test_a_clip_is_encoded_once_for_all_fronts(split):
     server, fronts = split
-    family, clips = server.pipeline.family, []
-    monkeypatch.setattr(
-        family, "encode", lambda *given, encode=family.cloner.encode: clips.append(given) or encode(*given)
-    )
     reference = {"audio": base64.b64encode(record()).decode(), "text": "hello"}
     async with one_socket_on_each(server, fronts) as wires:
         first, second = [await wire.speak("Hello.", reference=reference) for wire in wires]
-    assert len(clips) == 1
+    assert len(server.model.clips) == 1
     assert first.audio and first.audio == second.audio
 
 
-async def test_a_killed_front_loses_only_its_own_sockets_frees_its_seats_and_is_replaced(split, monkeypatch):
+async def test_a_killed_front_loses_only_its_own_sockets_frees_its_seats_and_is_replaced(split):
     server, fronts = split
     async with one_socket_on_each(server, fronts) as (doomed, spared):
         expected = await spared.speak("Hello there.")
-        with Gate(server, monkeypatch):
+        with server.model.gate():
             await doomed.start(LONG_TEXT)
             turn = await spared.start("Hello there.")
             await eventually(lambda: server.seats.taken == 2)

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from functools import partial
+from http.client import HTTPConnection
 
 import av
 import httpx
@@ -12,10 +13,11 @@ import pytest
 import soxr
 
 from streamtts.link.speech import Sampling
+from tests.fake import failing, fake_server
 from tests.recordings import play, similarity
 from tests.server.vendors import RAW, cartesia, elevenlabs, http, openai, post, refusal, stream
-from tests.server.wire import LONG_TEXT, PATIENT, Gate, is_voice, record_requests
-from tests.serving import serving, wait_until
+from tests.server.wire import LONG_TEXT, is_voice
+from tests.serving import wait_until
 
 MP3 = {"container": "mp3", "sample_rate": 44100, "bit_rate": 128000}
 PROTOCOLS = pytest.mark.parametrize("protocol", [openai, cartesia, elevenlabs])
@@ -31,20 +33,14 @@ BODIES = {
 EVERY_BODY = pytest.mark.parametrize("protocol", BODIES.values(), ids=BODIES)
 
 
-@pytest.fixture(scope="module")
-def plain(_patient_server):
+@pytest.fixture
+def plain(fake):
     """Two sentences, as any other format must sound."""
-    return play(post(_patient_server, openai("Hello. Yes.", response_format="wav")).content, 24000)
+    return play(post(fake, openai("Hello. Yes.", response_format="wav")).content, 24000)
 
 
 def events(body):
     return [json.loads(block.removeprefix(b"data: ")) for block in body.split(b"\n\n") if block]
-
-
-def fail_segment(server, monkeypatch, index):
-    """The engine fails each step from a turn's segment of this index on."""
-    requests, step = record_requests(server, monkeypatch), server.pipeline.family.lm.step
-    monkeypatch.setattr(server.pipeline.family.lm, "step", lambda *a: step(*a) if len(requests) <= index else 1 / 0)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +52,8 @@ def fail_segment(server, monkeypatch, index):
         ("flac", "audio/flac", "flac"),
     ],
 )
-def test_each_openai_format_is_one_file_of_the_whole_reply(nano, plain, format, media_type, codec):
-    response = post(nano, openai("Hello. Yes.", response_format=format))
+def test_each_openai_format_is_one_file_of_the_whole_reply(fake, plain, format, media_type, codec):
+    response = post(fake, openai("Hello. Yes.", response_format=format))
     assert response.headers["content-type"] == media_type
     with av.open(io.BytesIO(response.content)) as container:
         assert container.streams.audio[0].codec.canonical_name == codec
@@ -77,47 +73,49 @@ def test_each_openai_format_is_one_file_of_the_whole_reply(nano, plain, format, 
     ],
     ids=str,
 )
-def test_a_cartesia_file_has_the_rate_that_it_announces(nano, plain, output):
-    data = post(nano, cartesia("Hello. Yes.", output_format=output)).content
+def test_a_cartesia_file_has_the_rate_that_it_announces(fake, plain, output):
+    data = post(fake, cartesia("Hello. Yes.", output_format=output)).content
     with av.open(io.BytesIO(data)) as container:
         assert container.streams.audio[0].rate == output["sample_rate"]
     assert similarity(play(data, 8000), soxr.resample(plain, 24000, 8000)) > 0.95
 
 
-def test_pcm_is_24_khz_whatever_the_models_rate(nano):
-    info = nano.pipeline.info
-    samples = len(post(nano, cartesia(output_format=RAW | {"sample_rate": info.sample_rate})).content) // 2
+def test_pcm_is_24_khz_whatever_the_models_rate(fake):
+    info = fake.model.info
+    samples = len(post(fake, cartesia(output_format=RAW | {"sample_rate": info.sample_rate})).content) // 2
     for model_rate in (24000, 44100, 48000):
-        with serving(info={"sample_rate": model_rate}) as server:
-            assert len(post(server, openai()).content) == 2 * round(samples / model_rate * 24000)
+        with fake_server(info={"sample_rate": model_rate}) as server:
+            response = post(server, openai())
+        assert (len(response.content), response.headers["x-sample-rate"]) == (
+            2 * round(samples / model_rate * 24000),
+            "24000",
+        )
 
 
-def test_server_sent_events_carry_the_file_and_then_done(nano):
-    response = post(nano, openai(response_format="wav", stream_format="sse"))
+def test_server_sent_events_carry_the_file_and_then_done(fake):
+    response = post(fake, openai(response_format="wav", stream_format="sse"))
     assert response.headers["content-type"].startswith("text/event-stream")
     *deltas, done = events(response.content)
     assert ({delta["type"] for delta in deltas}, done["type"]) == ({"speech.audio.delta"}, "speech.audio.done")
     carried = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)[44:]
-    # Timing decides the vocoder's chunks, whose sizes can change how a sample rounds.
-    np.testing.assert_allclose(np.frombuffer(carried, "<i2"), np.frombuffer(post(nano, openai()).content, "<i2"), 0, 1)
+    assert carried == post(fake, openai()).content
 
 
 @PROTOCOLS
-def test_our_options_reach_the_model_and_unknown_or_null_fields_do_not_matter(nano, monkeypatch, protocol):
-    requests = record_requests(nano, monkeypatch)
+def test_our_options_reach_the_model_and_unknown_or_null_fields_do_not_matter(fake, protocol):
+    requests = fake.model.requests
     options = {"seed": 7, "temperature": 0.5, "top_k": 9, "top_p": 0.8}
     extras = {"language": None, "reference": None, "anything": [1], "voice": {"id": "slow"}}
     speeds = {"speed": 2, "generation_config": {"speed": 2}, "voice_settings": {"speed": 2, "stability": 0.5}}
-    post(nano, protocol(**speeds, **options, **extras)).raise_for_status()
+    post(fake, protocol(**speeds, **options, **extras)).raise_for_status()
     assert (requests[0].sampling, requests[0].speed) == (Sampling(**options), 2)
-    assert is_voice(requests[0].reference, nano.pipeline.voices["slow"])
+    assert is_voice(requests[0].reference, fake.model.voices["slow"])
 
 
-def test_instructions_are_the_description_only_for_a_model_that_takes_one(nano, designer, monkeypatch):
-    for server, given, description in [(nano, "Calm.", ""), (designer, "Calm.", "Calm."), (designer, "None", "")]:
-        requests = record_requests(server, monkeypatch)
+def test_instructions_are_the_description_only_for_a_model_that_takes_one(fake, capable):
+    for server, given, description in [(fake, "Calm.", ""), (capable, "Calm.", "Calm."), (capable, "None", "")]:
         post(server, openai(instructions=given)).raise_for_status()
-        assert [request.description for request in requests] == [description]
+        assert server.model.requests[-1].description == description
 
 
 @pytest.mark.parametrize(
@@ -132,15 +130,15 @@ def test_instructions_are_the_description_only_for_a_model_that_takes_one(nano, 
         (elevenlabs(output_format="pcm_8000&language_code=en-US"), "en-US"),
     ],
 )
-def test_each_vendors_field_for_the_language_reaches_the_model(nano, monkeypatch, request_, language):
-    requests = record_requests(nano, monkeypatch)
-    post(nano, request_).raise_for_status()
+def test_each_vendors_field_for_the_language_reaches_the_model(fake, request_, language):
+    requests = fake.model.requests
+    post(fake, request_).raise_for_status()
     assert requests[0].language == language
 
 
-def test_each_vendors_fields_for_volume_and_speed_take_effect(nano):
+def test_each_vendors_fields_for_volume_and_speed_take_effect(fake):
     def heard(request):
-        return np.frombuffer(post(nano, request).content, "<i2").astype(float)
+        return np.frombuffer(post(fake, request).content, "<i2").astype(float)
 
     plain = heard(openai())
     for request in (openai(volume_multiplier=0.5), cartesia(generation_config={"volume": 0.5}), elevenlabs(volume=0.5)):
@@ -150,8 +148,8 @@ def test_each_vendors_fields_for_volume_and_speed_take_effect(nano):
 
 
 @pytest.mark.parametrize("format", ["wav", "flac", "mp3", "opus"])
-def test_stream_false_gives_a_file_that_states_its_length(nano, plain, format):
-    response = post(nano, openai("Hello. Yes.", response_format=format, stream=False))
+def test_stream_false_gives_a_file_that_states_its_length(fake, plain, format):
+    response = post(fake, openai("Hello. Yes.", response_format=format, stream=False))
     assert int(response.headers["content-length"]) == len(response.content)
     with av.open(io.BytesIO(response.content)) as container:
         assert container.duration / 1e6 == pytest.approx(len(plain) / 24000, abs=0.08)
@@ -160,16 +158,16 @@ def test_stream_false_gives_a_file_that_states_its_length(nano, plain, format):
     assert abs(extra) <= 24 or (format, extra) == ("mp3", 529)
 
 
-def test_a_failure_late_in_a_whole_file_is_a_500(nano, monkeypatch):
-    fail_segment(nano, monkeypatch, 1)
-    assert refusal(post(nano, openai("Hello. Goodbye.", stream=False)))[:2] == (500, "internal")
+def test_a_failure_late_in_a_whole_file_is_a_500(fake):
+    fake.model.render = failing(from_index=1)
+    assert refusal(post(fake, openai("Hello. Goodbye.", stream=False)))[:2] == (500, "internal")
 
 
-def test_open_webui_finds_the_models_and_voices(nano):
-    with http(nano) as client:
-        assert [model["id"] for model in client.get("/v1/audio/models").json()["models"]] == ["nano"]
+def test_open_webui_finds_the_models_and_voices(fake):
+    with http(fake) as client:
+        assert [model["id"] for model in client.get("/v1/audio/models").json()["models"]] == ["fake"]
         voices = client.get("/v1/audio/voices").json()["voices"]
-    assert [(voice["id"], voice["name"]) for voice in voices] == [(name, name) for name in nano.pipeline.voices]
+    assert [(voice["id"], voice["name"]) for voice in voices] == [(name, name) for name in fake.model.voices]
 
 
 @pytest.mark.parametrize(
@@ -204,61 +202,63 @@ def test_open_webui_finds_the_models_and_voices(nano):
         (cartesia(output_format=MP3 | {"bit_rate": 1}), "bit_rate"),
     ],
 )
-def test_a_blank_text_or_bad_value_is_refused_by_name_and_never_reaches_the_model(nano, monkeypatch, request_, field):
-    requests = record_requests(nano, monkeypatch)
-    status, code, message = refusal(post(nano, request_))
+def test_a_blank_text_or_bad_value_is_refused_by_name_and_never_reaches_the_model(fake, request_, field):
+    requests = fake.model.requests
+    status, code, message = refusal(post(fake, request_))
     assert (status, code, requests) == (400, "invalid_request", [])
     assert field in message
 
 
 @EVERY_BODY
-def test_a_refusal_that_comes_from_the_turn_is_still_a_4xx(nano, protocol):
-    assert refusal(post(nano, protocol(voice="nobody")))[:2] == (400, "unknown_voice")
-    assert refusal(post(nano, protocol(reference={"audio": "AAAA", "text": None})))[:2] == (400, "unsupported")
-    assert refusal(post(nano, protocol("Hello there. Привет.")))[:2] == (400, "unsupported_text")
-    assert refusal(post(nano, protocol("a" * (nano.config.limits.text_chars + 1))))[:2] == (400, "too_long")
+def test_a_refusal_that_comes_from_the_turn_is_still_a_4xx(fake, protocol):
+    assert refusal(post(fake, protocol(voice="nobody")))[:2] == (400, "unknown_voice")
+    assert refusal(post(fake, protocol(reference={"audio": "AAAA", "text": None})))[:2] == (400, "unsupported")
+    assert refusal(post(fake, protocol("Hello there. Привет.")))[:2] == (400, "unsupported_text")
+    assert refusal(post(fake, protocol("a" * (fake.config.limits.text_chars + 1))))[:2] == (400, "too_long")
 
 
 @pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav"])
-def test_text_with_nothing_to_say_gives_a_playable_silence_without_the_model(nano, monkeypatch, format):
-    requests = record_requests(nano, monkeypatch)
-    heard = play(post(nano, openai("👍 ...", response_format=format)).content, 24000)
+def test_text_with_nothing_to_say_gives_a_playable_silence_without_the_model(fake, format):
+    requests = fake.model.requests
+    heard = play(post(fake, openai("👍 ...", response_format=format)).content, 24000)
     assert 0 < len(heard) < 6000 and abs(heard).max() < 1e-4
     assert requests == []
 
 
 @EVERY_BODY
-def test_audio_comes_while_it_is_being_made_and_a_dropped_client_cancels_its_turn(nano, monkeypatch, protocol):
-    with Gate(nano, monkeypatch) as gate:
-        gate.allow(30)
-        with stream(nano, protocol(LONG_TEXT)) as response:
+def test_audio_comes_while_it_is_being_made_and_a_dropped_client_cancels_its_turn(fake, protocol):
+    with fake.model.gate() as gate:
+        gate.allow(3)
+        with stream(fake, protocol(LONG_TEXT)) as response:
             assert next(response.iter_raw())
-        wait_until(lambda: not nano.metric("turns_open"))
-    wait_until(nano.is_idle)
+        wait_until(lambda: not fake.metric("turns_open"))
+    wait_until(fake.is_idle)
     assert gate.steps < 100
 
 
 @PROTOCOLS
-def test_a_client_that_leaves_before_any_audio_cancels_its_turn(nano, monkeypatch, protocol):
+def test_a_client_that_leaves_before_any_audio_cancels_its_turn(fake, protocol):
     path, body = protocol(LONG_TEXT)
-    before = nano.metric("turns_total", outcome="disconnected")
-    with Gate(nano, monkeypatch), http(nano) as client:
-        with pytest.raises(httpx.ReadTimeout):
-            client.post(path, json=body, timeout=httpx.Timeout(60, read=0.3))
-        wait_until(lambda: nano.metric("turns_total", outcome="disconnected") == before + 1)
+    before = fake.metric("turns_total", outcome="disconnected")
+    client = HTTPConnection(fake.url.removeprefix("http://"))
+    with fake.model.gate():
+        client.request("POST", path, json.dumps(body))
+        wait_until(lambda: fake.model.requests)
+        client.close()
+        wait_until(lambda: fake.metric("turns_total", outcome="disconnected") == before + 1)
 
 
 @EVERY_BODY
-def test_a_failure_before_any_audio_is_a_500(nano, monkeypatch, protocol):
-    fail_segment(nano, monkeypatch, 0)
-    assert refusal(post(nano, protocol()))[:2] == (500, "internal")
+def test_a_failure_before_any_audio_is_a_500(fake, protocol):
+    fake.model.render = failing(from_index=0)
+    assert refusal(post(fake, protocol()))[:2] == (500, "internal")
 
 
 @EVERY_BODY
-def test_a_failure_in_the_second_sentence_breaks_the_body(nano, monkeypatch, protocol):
-    fail_segment(nano, monkeypatch, 1)
+def test_a_failure_in_the_second_sentence_breaks_the_body(fake, protocol):
+    fake.model.render = failing(from_index=1)
     received = []
-    with stream(nano, protocol("Hello. Goodbye.")) as response, pytest.raises(httpx.TransportError):
+    with stream(fake, protocol("Hello. Goodbye.")) as response, pytest.raises(httpx.TransportError):
         for chunk in response.iter_raw():
             received.append(chunk)
     assert response.status_code == 200 and received
@@ -267,18 +267,18 @@ def test_a_failure_in_the_second_sentence_breaks_the_body(nano, monkeypatch, pro
 
 
 @EVERY_BODY
-def test_a_turn_that_is_stopped_from_outside_breaks_the_body(monkeypatch, protocol):
-    with serving(timeouts=PATIENT) as server, Gate(server, monkeypatch) as gate:
-        gate.allow(30)
+def test_a_turn_that_is_stopped_from_outside_breaks_the_body(protocol):
+    with fake_server() as server, server.model.gate() as gate:
+        gate.allow(3)
         with stream(server, protocol(LONG_TEXT)) as response, pytest.raises(httpx.TransportError):
             server.close()
             response.read()
 
 
-def test_a_full_server_answers_503_with_retry_after(monkeypatch):
-    with serving(limits={"turns": 1, "queued_turns": 0}, timeouts=PATIENT, hang_timeout_s=600) as server:
-        with Gate(server, monkeypatch) as gate:
-            gate.allow(30)
+def test_a_full_server_answers_503_with_retry_after():
+    with fake_server(limits={"turns": 1, "queued_turns": 0}) as server:
+        with server.model.gate() as gate:
+            gate.allow(3)
             with stream(server, openai(LONG_TEXT)):
                 for protocol in BODIES.values():
                     response = post(server, protocol())

@@ -10,9 +10,10 @@ from streamtts.config import ApiKey
 from streamtts.link.errors import SpeechError
 from streamtts.server.keys import Caller, identify, issue_token
 from streamtts.server.protocols.elevenlabs import sockets
+from tests.fake import NANO_LIKE, fake_server
 from tests.server.vendors import cartesia, cartesia_socket, elevenlabs, elevenlabs_socket, http, openai, refusal
-from tests.server.wire import PATIENT, Gate, connect
-from tests.serving import eventually, serving
+from tests.server.wire import connect
+from tests.serving import eventually
 
 KEYS = [
     "plain",
@@ -24,7 +25,7 @@ KEYS = [
 
 @pytest.fixture(scope="module")
 def locked():
-    with serving(api_keys=KEYS, limits={"turns": 4}, timeouts=PATIENT, hang_timeout_s=600) as server:
+    with fake_server(info=NANO_LIKE, api_keys=KEYS, limits={"turns": 4}) as server:
         yield server
 
 
@@ -41,7 +42,7 @@ def test_only_a_plain_key_or_one_with_manage_adds_and_deletes_voices(locked):
     allowed = {"plain": True, "boss": True, "worker": False, token_of(locked, "boss"): False}
     for secret, manages in allowed.items():
         assert ask(locked, secret, "GET", "/v1/audio/voices").status_code == 200
-        # nano cannot clone, so one who may try is refused for another reason.
+        # The model cannot clone, so one who may try is refused for another reason.
         assert ask(locked, secret, "POST", "/v1/audio/voices").status_code == (400 if manages else 403)
         assert ask(locked, secret, "DELETE", "/v1/audio/voices/desk").status_code == (404 if manages else 403)
 
@@ -64,10 +65,10 @@ async def test_a_token_speaks_on_every_protocol_and_counts_as_its_key(locked):
     await eventually(lambda: expected <= set(ask(locked, "plain", "GET", "/metrics").text.splitlines()))
 
 
-async def test_a_key_and_its_tokens_share_its_turns_on_every_protocol_and_other_keys_are_spared(locked, monkeypatch):
+async def test_a_key_and_its_tokens_share_its_turns_on_every_protocol_and_other_keys_are_spared(locked):
     token = token_of(locked, "guest")
     async with connect(locked, "?api_key=guest") as capped, connect(locked, "?api_key=boss") as other:
-        with Gate(locked, monkeypatch):
+        with locked.model.gate():
             first = await capped.start("Hi.")
             await eventually(lambda: locked.seats.taken)
             for path, body in (openai(), cartesia(), elevenlabs()):
@@ -91,8 +92,8 @@ def test_a_token_lasts_as_long_as_asked_up_to_an_hour_and_is_for_speaking(locked
         assert name in refusal(ask(locked, "plain", "POST", "/access-token", {name: value}))[2]
 
 
-def test_a_server_with_no_keys_gives_a_token_too(nano):
-    assert ask(nano, token_of(nano, "unused"), "GET", "/voices").status_code == 200
+def test_a_server_with_no_keys_gives_a_token_too(fake):
+    assert ask(fake, token_of(fake, "unused"), "GET", "/voices").status_code == 200
 
 
 def test_a_token_needs_nothing_but_its_key_and_dies_with_it_with_time_or_with_any_change(monkeypatch):
@@ -124,12 +125,12 @@ async def test_an_elevenlabs_socket_speaks_only_if_its_first_message_has_a_key(l
 
 async def test_sockets_that_send_no_key_are_few_and_short_lived(monkeypatch):
     monkeypatch.setattr(sockets, "MAX_KEYLESS_SOCKETS", 1)
-    with serving(api_keys=["key"], fronts=0) as server:
+    with fake_server(api_keys=["key"]) as server:
         async with elevenlabs_socket(server), elevenlabs_socket(server, api_key="key"):
             with pytest.raises(websockets.InvalidStatus, match="503"):
                 async with elevenlabs_socket(server):
                     pass
         monkeypatch.setattr(sockets, "MAX_KEYLESS_SOCKETS", 2)
-        monkeypatch.setattr(sockets, "KEY_WAIT_S", 0.01)
         async with elevenlabs_socket(server) as socket:
+            await server.advance(sockets.KEY_WAIT_S)
             assert await socket.close_code() == 1008

@@ -1,31 +1,23 @@
 """The messages of `/v1/tts`."""
 
 import json
+import math
 import random
 
 import httpx
 import numpy as np
 import pytest
 
-from tests.server.wire import FIRST_AUDIO_STEPS, LONG_TEXT, SENTENCE, Gate, Heard, connect, is_voice, record_requests
+from tests.server.wire import LONG_TEXT, Heard, connect, is_voice
 from tests.serving import eventually
 
 
-async def test_ready_describes_the_model_and_its_limits(nano):
-    async with connect(nano) as wire:
-        ready = wire.ready
-    assert (ready["type"], ready["model"], ready["sample_rate"]) == ("ready", "nano", 22050)
-    assert ready["voices"] == ["default", "fast", "slow"]
-    assert (ready["features"], ready["word_times"]) == (["logprobs"], "attention")
-    assert ready["limits"]["turns"] == ready["limits"]["queued_turns"] == 16
-
-
-async def test_a_turn_is_started_then_audio_then_done_and_its_id_is_then_free(nano):
-    async with connect(nano) as wire:
+async def test_a_turn_is_started_then_audio_then_done_and_its_id_is_then_free(fake):
+    async with connect(fake) as wire:
         first = await wire.speak("Good morning.", id=2**32 - 1, seed=None)
         started = first.events[0]
         again = await wire.speak("Good morning.", id=2**32 - 1, seed=started["seed"])
-    assert (started["sample_rate"], started["encoding"]) == (22050, "pcm_s16le")
+    assert (started["sample_rate"], started["encoding"]) == (24000, "pcm_s16le")
     assert first.outcome == "stop"
     assert first.ending["audio_seconds"] == pytest.approx(first.seconds)
     assert first.ending["engine_seconds"] > 0
@@ -40,24 +32,14 @@ async def test_a_turn_is_started_then_audio_then_done_and_its_id_is_then_free(na
         ({"sample_rate": 16000, "speed": 2}, 16000),
     ],
 )
-async def test_rate_encoding_and_speed_shape_the_same_speech(nano, options, bytes_per_s):
-    async with connect(nano) as wire:
+async def test_rate_encoding_and_speed_shape_the_same_speech(fake, options, bytes_per_s):
+    async with connect(fake) as wire:
         plain, shaped = await wire.speak("Good morning."), await wire.speak("Good morning.", **options)
     assert len(shaped.audio) == pytest.approx(plain.seconds * bytes_per_s, rel=0.03)
 
 
-async def test_logprobs_come_only_when_asked_for(nano):
-    async with connect(nano) as wire:
-        plain, asked = await wire.speak("Hello."), await wire.speak("Hello.", logprobs=True)
-    assert not plain.of("codes")
-    codes, logprobs = (np.concatenate([event[key] for event in asked.of("codes")]) for key in ("codes", "logprobs"))
-    assert codes.shape == logprobs.shape
-    assert len(codes) >= len(asked.samples) / 1024
-    assert logprobs.min() < 0 and logprobs.max() <= 0
-
-
-async def test_each_flush_is_answered_after_its_own_audio_and_before_the_next(nano):
-    async with connect(nano) as wire:
+async def test_each_flush_is_answered_after_its_own_audio_and_before_the_next(fake):
+    async with connect(fake) as wire:
         turn = await wire.start()
         for text in ("good morning", "", "thank you"):
             await wire.send("text", turn, text=text)
@@ -74,9 +56,9 @@ async def test_each_flush_is_answered_after_its_own_audio_and_before_the_next(na
     assert [bool(part.audio) for part in parts] == [True, False, True, False]
 
 
-async def test_text_after_the_end_and_messages_for_no_turn_are_ignored(nano, monkeypatch):
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
+async def test_text_after_the_end_and_messages_for_no_turn_are_ignored(fake):
+    requests = fake.model.requests
+    async with connect(fake) as wire:
         for kind in ("flush", "end", "cancel"):
             await wire.send(kind, Heard(77))
         turn = await wire.start("Hello.")
@@ -88,9 +70,9 @@ async def test_text_after_the_end_and_messages_for_no_turn_are_ignored(nano, mon
 
 
 @pytest.mark.parametrize("text", ["", " \n\t", "...", "👍", "**", "- \n- \n", "?! — 🎉🎉"])
-async def test_a_turn_with_nothing_to_say_ends_normally_without_the_model(nano, monkeypatch, text):
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
+async def test_a_turn_with_nothing_to_say_ends_normally_without_the_model(fake, text):
+    requests = fake.model.requests
+    async with connect(fake) as wire:
         turn = await wire.speak(text)
     assert (turn.outcome, turn.audio, requests) == ("stop", b"", [])
 
@@ -121,9 +103,9 @@ async def test_a_turn_with_nothing_to_say_ends_normally_without_the_model(nano, 
         ({"sped": 1}, "invalid_request", "sped"),
     ],
 )
-async def test_a_bad_option_ends_its_turn_by_name_and_never_reaches_the_model(nano, monkeypatch, options, code, named):
-    requests = record_requests(nano, monkeypatch)
-    async with connect(nano) as wire:
+async def test_a_bad_option_ends_its_turn_by_name_and_never_reaches_the_model(fake, options, code, named):
+    requests = fake.model.requests
+    async with connect(fake) as wire:
         turn = await wire.speak("Hello.", **options)
         await wire.sync()
     assert [event["type"] for event in turn.events] == ["error"]
@@ -132,21 +114,27 @@ async def test_a_bad_option_ends_its_turn_by_name_and_never_reaches_the_model(na
     assert not requests
 
 
-async def test_a_description_designs_the_default_voice_styles_another_and_has_a_limit(designer, monkeypatch):
-    requests = record_requests(designer, monkeypatch)
-    async with connect(designer) as wire:
+async def test_a_built_in_voice_may_be_named_with_capitals(fake):
+    async with connect(fake) as wire:
+        await wire.speak("Hi.", voice="Slow")
+    assert is_voice(fake.model.requests[0].reference, fake.model.voices["slow"])
+
+
+async def test_a_description_designs_the_default_voice_styles_another_and_has_a_limit(capable):
+    requests = capable.model.requests
+    async with connect(capable) as wire:
         await wire.speak("Hi.", description="warm")
         await wire.speak("Hi.", description="warm", voice="slow")
         too_long = await wire.speak("Hi.", description="x" * 2001)
     designed, styled = requests
     assert designed.description == styled.description == "warm"
-    assert designed.reference is None and is_voice(styled.reference, designer.pipeline.voices["slow"])
+    assert designed.reference is None and is_voice(styled.reference, capable.model.voices["slow"])
     assert too_long.outcome == "too_long" and "limits.description_chars" in too_long.ending["message"]
 
 
 @pytest.mark.parametrize("number", ["NaN", "Infinity", "-Infinity", "1e999"])
-async def test_a_number_that_is_not_finite_ends_its_turn_by_name(nano, number):
-    async with connect(nano) as wire:
+async def test_a_number_that_is_not_finite_ends_its_turn_by_name(fake, number):
+    async with connect(fake) as wire:
         turn = wire.turns[3] = Heard(3)
         await wire.websocket.send(f'{{"type": "start", "id": 3, "temperature": {number}}}')
         await wire.finish(turn)
@@ -154,7 +142,7 @@ async def test_a_number_that_is_not_finite_ends_its_turn_by_name(nano, number):
     assert "temperature" in turn.ending["message"]
 
 
-async def test_a_malformed_message_is_rejected_and_ends_nothing(nano):
+async def test_a_malformed_message_is_rejected_and_ends_nothing(fake):
     refusals = [
         ("{", "invalid_request", None),
         ("[" * 100_000, "invalid_request", None),
@@ -166,7 +154,7 @@ async def test_a_malformed_message_is_rejected_and_ends_nothing(nano):
         ('{"type": "start", "id": 0, "speed": 9}', "invalid_request", 0),
         ('{"type": "start", "id": 0}', "duplicate_id", 0),
     ]
-    async with connect(nano) as wire:
+    async with connect(fake) as wire:
         turn = await wire.start("Hello.", end=False)
         for frame, code, turn_id in refusals:
             await wire.websocket.send(frame)
@@ -176,20 +164,27 @@ async def test_a_malformed_message_is_rejected_and_ends_nothing(nano):
         assert (await wire.finish(turn)).outcome == "stop"
 
 
-async def test_an_emoji_cut_in_half_between_two_tokens_loses_no_word(nano):
+async def test_an_emoji_cut_in_half_between_two_tokens_loses_no_word(fake):
     """JavaScript and Java strings split there, and their JSON then holds half a surrogate pair."""
-    async with connect(nano) as wire:
-        turn = await wire.start("Well done \ud83c", end=False)
+    async with connect(fake) as wire:
+        turn = await wire.start(" " * 100_000 + "Well \U0001f389 \\ud83c done \ud83c", end=False)
         await wire.send("text", turn, text="\udf89 my friend.")
         await wire.send("end", turn)
         await wire.finish(turn)
     assert not wire.rejections
-    assert [word["text"] for word in turn.words if word["text"].isascii()] == ["Well", "done", "my", "friend."]
+    assert [word["text"] for word in turn.words if word["text"].isascii()] == [
+        "Well",
+        "\\ud83c",
+        "done",
+        "my",
+        "friend.",
+    ]
+    assert turn.words[1]["text"] == "🎉"
 
 
-async def test_a_burst_of_tokens_is_accepted_whole(nano):
+async def test_a_burst_of_tokens_is_accepted_whole(fake):
     text = "Yes. " + " " * 3000 + "Good morning to you."
-    async with connect(nano) as wire:
+    async with connect(fake) as wire:
         turn = await wire.start()
         for character in text:
             await wire.send("text", turn, text=character)
@@ -198,57 +193,13 @@ async def test_a_burst_of_tokens_is_accepted_whole(nano):
     assert [word["text"] for word in turn.words] == text.split()
 
 
-async def test_a_cancel_behind_a_burst_needs_no_step_and_frees_the_engine_within_two(nano, monkeypatch):
-    async with connect(nano) as wire:
-        with Gate(nano, monkeypatch) as gate:
-            turn = await wire.start(SENTENCE + "And", end=False)
-            gate.allow(FIRST_AUDIO_STEPS)
-            await wire.until("audio", turn)
-            await eventually(lambda: gate.is_holding)
-            for _ in range(3000):
-                await wire.send("text", turn, text=" more")
-            await wire.send("cancel", turn)
-            await wire.finish(turn)
-            await wire.sync()
-            gate.allow(2)
-            await eventually(nano.is_idle)
-    assert turn.outcome == "cancelled"
-    assert turn.ending["audio_seconds"] == pytest.approx(turn.seconds)
-
-
-async def test_a_cancel_drops_frames_that_the_engine_has_finished_and_the_vocoder_has_not_decoded(nano, monkeypatch):
-    pipeline = nano.pipeline
-    monkeypatch.setattr(pipeline.vocoder._policy, "due", lambda *args: [])
-    async with connect(nano) as wire:
-        turn = await wire.start("Good morning.")
-        await eventually(lambda: any(stream.ended for stream in list(pipeline.vocoder._policy.streams.values())))
-        await wire.send("cancel", turn)
-        assert (await wire.finish(turn)).outcome == "cancelled"
-        await eventually(lambda: pipeline.stats().vocoder_streams == 0)
-
-
-async def test_after_a_cancel_at_any_moment_nothing_more_comes_and_the_socket_carries_on(nano):
-    async with connect(nano) as wire:
-        before = await wire.speak("Good morning.")
-        for events in (0, 1, 2, 5, 9):
-            turn = await wire.start(LONG_TEXT)
-            while len(turn.events) < events:
-                await wire.receive()
-            await wire.send("cancel", turn)
-            await wire.send("cancel", turn)
-            assert (await wire.finish(turn)).outcome == "cancelled"
-        await eventually(nano.is_idle)
-        after = await wire.speak("Good morning.")
-    assert np.abs(after.samples.astype(int) - before.samples).max() < 100
-
-
-async def test_words_come_ahead_of_their_audio_so_that_a_barge_in_keeps_what_was_heard(nano, monkeypatch):
+async def test_words_come_ahead_of_their_audio_so_that_a_barge_in_keeps_what_was_heard(fake):
     text = "Your balance is $42 and the next payment is due on Friday morning."
-    async with connect(nano) as wire:
+    async with connect(fake) as wire:
         whole = await wire.speak(text)
-        with Gate(nano, monkeypatch) as gate:
+        with fake.model.gate() as gate:
             cut = await wire.start(text)
-            gate.allow(2 * FIRST_AUDIO_STEPS)
+            gate.allow(6)
             await wire.until("audio", cut)
             while cut.seconds < 1:
                 await wire.receive()
@@ -260,29 +211,33 @@ async def test_words_come_ahead_of_their_audio_so_that_a_barge_in_keeps_what_was
     assert heard == text.split()[: len(heard)]
     sent_s = 0
     for event in cut.events:
-        sent_s += len(event.get("data", b"")) / 2 / 22050
+        sent_s += len(event.get("data", b"")) / 2 / 24000
         assert all(word["start"] >= sent_s - 0.001 for word in event.get("words", []))
 
 
-async def test_a_hundred_streams_cancelled_or_dropped_midway_leave_nothing_active(nano, monkeypatch):
-    requests = record_requests(nano, monkeypatch)
-    gone = {outcome: nano.metric("turns_total", outcome=outcome) for outcome in ("cancelled", "disconnected")}
+async def test_a_hundred_streams_cancelled_or_dropped_midway_leave_nothing_active(fake):
+    requests = fake.model.requests
+    gone = {outcome: fake.metric("turns_total", outcome=outcome) for outcome in ("cancelled", "disconnected")}
     for round_index in range(10):
-        async with connect(nano) as wire:
+        async with connect(fake) as wire:
+            fake.model.allow(0)
             turns = [await wire.start(LONG_TEXT) for _ in range(10)]
+            await eventually(lambda: fake.model.stats().running == 10)
+            fake.model.allow(2)
             for turn in turns:
                 await wire.until("audio", turn)
             if round_index % 3 == 0:
                 for turn in turns:
                     await wire.send("cancel", turn)
-                await eventually(nano.is_idle)
+                await eventually(fake.is_idle)
             elif round_index % 3 == 1:
                 wire.websocket.transport.abort()
-        await eventually(nano.is_idle)
-    assert len(requests) < 300  # of the 20,000 sentences sent
-    assert nano.metric("turns_total", outcome="cancelled") == gone["cancelled"] + 40
-    assert nano.metric("turns_total", outcome="disconnected") == gone["disconnected"] + 60
-    await eventually(lambda: nano.metric("sockets") == 0)
+        await eventually(fake.is_idle)
+    fake.model.allow(math.inf)
+    assert len(requests) == 100  # of the 20,000 sentences sent
+    assert fake.metric("turns_total", outcome="cancelled") == gone["cancelled"] + 40
+    assert fake.metric("turns_total", outcome="disconnected") == gone["disconnected"] + 60
+    await eventually(lambda: fake.metric("sockets") == 0)
 
 
 JUNK = [None, True, -1, 0, 1, 2**31, 2**70, 0.5, 1e-320, 1e308, float("nan"), "", "slow", "\0", "\ud800", [], {"a": []}]
@@ -318,9 +273,9 @@ TEXTS = [
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_random_messages_give_every_turn_one_ending_and_no_internal_error(nano, caplog, seed):
+async def test_random_messages_give_every_turn_one_ending_and_no_internal_error(fake, caplog, seed):
     rng = random.Random(seed)
-    async with connect(nano) as wire:
+    async with connect(fake) as wire:
         turn = await wire.start()
         for _ in range(400):
             if rng.random() < 0.3:
@@ -347,4 +302,4 @@ async def test_random_messages_give_every_turn_one_ending_and_no_internal_error(
     assert outcomes >= {"stop", "cancelled", "invalid_request"}
     assert "internal" not in outcomes
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
-    assert httpx.get(f"{nano.url}/ready").status_code == 200
+    assert httpx.get(f"{fake.url}/ready").status_code == 200

@@ -41,9 +41,9 @@ def no_logged_errors(caplog):
 
 
 @pytest.mark.parametrize("protocol", [openai, cartesia, elevenlabs])
-def test_every_http_request_gets_audio_or_a_400(nano, protocol):
+def test_every_http_request_gets_audio_or_a_400(fake, protocol):
     rng, statuses = random.Random(0), set()
-    with http(nano) as client:
+    with http(fake) as client:
         for _ in range(250):
             path, data = odd_request(rng, protocol)
             response = client.post(path, content=data)
@@ -53,9 +53,9 @@ def test_every_http_request_gets_audio_or_a_400(nano, protocol):
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_a_socket_survives_any_messages_and_then_speaks(nano, seed):
+async def test_a_socket_survives_any_messages_and_then_speaks(fake, seed):
     rng = random.Random(seed)
-    async with cartesia_socket(nano) as socket:
+    async with cartesia_socket(fake) as socket:
         for _ in range(300):
             context_id = rng.choice([*"abcdef" * 9, *ODD_VALUES[:20], "x" * 300])
             _, data = odd_request(rng, cartesia, context_id=context_id, **{"continue": rng.random() < 0.7})
@@ -71,9 +71,9 @@ async def test_a_socket_survives_any_messages_and_then_speaks(nano, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-async def test_an_elevenlabs_socket_survives_any_messages_and_ends_every_context(nano, seed):
+async def test_an_elevenlabs_socket_survives_any_messages_and_ends_every_context(fake, seed):
     rng = random.Random(seed)
-    async with elevenlabs_socket(nano, output_format="mp3_22050_32") as socket:
+    async with elevenlabs_socket(fake, output_format="mp3_22050_32") as socket:
         for _ in range(300):
             marks = {"flush": rng.random() < 0.3, "close_context": rng.random() < 0.3}
             _, data = odd_request(rng, elevenlabs, context_id=rng.choice([*"abcdef" * 9, *ODD_VALUES[:20]]), **marks)

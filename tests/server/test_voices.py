@@ -1,4 +1,4 @@
-"""The voice routes, on a tiny random model that clones."""
+"""The voice routes, on a fake device that clones."""
 
 import base64
 import random
@@ -7,11 +7,12 @@ import socket
 import numpy as np
 import pytest
 
+from tests.fake import fake_server
 from tests.models.higgs.tiny import write_checkpoint
 from tests.recordings import hum, mangle, record
 from tests.server.vendors import cartesia, http, openai, post, refusal
-from tests.server.wire import PATIENT, connect, record_requests
-from tests.serving import server_process, serving, wait_until
+from tests.server.wire import connect
+from tests.serving import server_process, wait_until
 
 ROUTE = "/v1/audio/voices"
 FORM = {"content-type": "multipart/form-data; boundary=boundary"}
@@ -24,9 +25,9 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cloner(model):
+def cloner():
     limits = {"voices": 2, "reference_s": 3, "upload_bytes": 500_000}
-    with serving(model=model, voice_aliases={"nova": "desk"}, limits=limits, timeouts=PATIENT) as server:
+    with fake_server(voice_aliases={"nova": "desk"}, limits=limits) as server:
         yield server
 
 
@@ -47,8 +48,8 @@ def stored(client):
     return [voice["id"] for voice in client.get(ROUTE).json()["voices"] if not voice["built_in"]]
 
 
-def test_a_voice_is_stored_spoken_in_replaced_at_once_and_deleted(cloner, client, monkeypatch):
-    requests = record_requests(cloner, monkeypatch)
+def test_a_voice_is_stored_spoken_in_replaced_at_once_and_deleted(cloner, client):
+    requests = cloner.model.requests
 
     def reference_for(request):
         post(cloner, request).raise_for_status()
@@ -70,8 +71,8 @@ def test_a_voice_is_stored_spoken_in_replaced_at_once_and_deleted(cloner, client
     assert refusal(post(cloner, openai(voice="desk")))[:2] == (400, "unknown_voice")
 
 
-async def test_every_field_for_a_clip_takes_a_data_url_and_clones_it(cloner, monkeypatch):
-    requests = record_requests(cloner, monkeypatch)
+async def test_every_field_for_a_clip_takes_a_data_url_and_clones_it(cloner):
+    (requests := cloner.model.requests).clear()
     plain = base64.b64encode(HIGH).decode()
     url = f"data:audio/wav;codecs=1;base64,{plain}"
     async with connect(cloner) as wire:
@@ -132,11 +133,11 @@ def test_a_misnamed_transcript_is_refused_and_not_dropped(client):
     assert "`text`" in refusal(client.post(ROUTE, data=form, files={"audio": LOW}))[2]
 
 
-def test_cloning_on_nano_is_unsupported(nano):
+def test_cloning_on_a_model_with_no_cloner_is_unsupported(fake):
     for fields in ({"ref_audio": base64.b64encode(LOW).decode()}, {"speaker_embedding": [0.5]}):
-        assert refusal(post(nano, openai(**fields)))[:2] == (400, "unsupported")
-    with http(nano) as client:
-        assert refusal(upload(client)) == (400, "unsupported", "the model 'nano' cannot clone voices")
+        assert refusal(post(fake, openai(**fields)))[:2] == (400, "unsupported")
+    with http(fake) as client:
+        assert refusal(upload(client)) == (400, "unsupported", "the model 'fake' cannot clone voices")
 
 
 def test_damaged_uploads_are_stored_or_refused_and_never_a_500(cloner, client):
@@ -151,7 +152,7 @@ def test_damaged_uploads_are_stored_or_refused_and_never_a_500(cloner, client):
     assert post(cloner, openai(voice="desk")).status_code == 200
 
 
-def test_another_process_sees_a_voice_at_once_and_its_death_in_an_upload_loses_none(cloner, client, model, monkeypatch):
+def test_another_process_sees_a_voice_at_once_and_its_death_in_an_upload_loses_none(cloner, client, model):
     # The other server stops for good at the last moment before a replacement would take effect.
     stall = "import os, threading; os.fsync = lambda _: (print('syncing', flush=True), threading.Event().wait())"
     with server_process(prelude=stall, fronts=0, model=model, voice_dir=cloner.config.voice_dir) as other:
@@ -164,8 +165,8 @@ def test_another_process_sees_a_voice_at_once_and_its_death_in_an_upload_loses_n
             connection.sendall(f"{head}Content-Length: {len(form)}\r\n\r\n".encode() + form)
             wait_until(lambda: "syncing" in other.log())
             other.process.kill()
-    requests = record_requests(cloner, monkeypatch)
+    requests = cloner.model.requests
     post(cloner, openai(voice="desk")).raise_for_status()
-    assert requests[0].reference.text == "Kept."
+    assert requests[-1].reference.text == "Kept."
     upload(client, "hall").raise_for_status()
     assert stored(client) == ["desk", "hall"]

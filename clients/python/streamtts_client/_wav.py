@@ -11,7 +11,7 @@ from streamtts_client._files import replacing
 from streamtts_client.messages import SAMPLE_BYTES, Encoding
 
 FORMAT_TAGS = {"pcm_s16le": 1, "pcm_f32le": 3, "alaw": 6, "mulaw": 7}
-MAX_DATA_BYTES = 2**32 - 64
+MAX_DATA_BYTES, UNKNOWN_BYTES = 2**32 - 64, 2**32 - 1
 
 
 class WavWriter:
@@ -47,11 +47,20 @@ class WavWriter:
             self._file.write(self._header())
 
     def _header(self) -> bytes:
-        width, rate, size = SAMPLE_BYTES[self._encoding], self._sample_rate, self._data_bytes
-        form = struct.pack("<HHIIHH", FORMAT_TAGS[self._encoding], 1, rate, rate * width, width, 8 * width)
-        if self._encoding == "pcm_s16le":
-            chunks = struct.pack("<4sI16s", b"fmt ", 16, form)
-        else:  # The other formats carry an empty extension and a count of samples.
-            chunks = struct.pack("<4sI18s4sII", b"fmt ", 18, form, b"fact", 4, size // width)
-        chunks += struct.pack("<4sI", b"data", size)
-        return struct.pack("<4sI4s", b"RIFF", 4 + len(chunks) + size + size % 2, b"WAVE") + chunks
+        return wav_header(self._sample_rate, self._encoding, self._data_bytes)
+
+
+def wav_header(sample_rate: int, encoding: str, data_bytes: int, *, plain: bool = False) -> bytes:
+    """A size that the format cannot state is given as UNKNOWN_BYTES, and players then read to the file's end.
+
+    A `plain` header has 44 bytes whatever the encoding, which clients that strip it count on.
+    """
+    width = SAMPLE_BYTES[encoding]
+    form = struct.pack("<HHIIHH", FORMAT_TAGS[encoding], 1, sample_rate, sample_rate * width, width, 8 * width)
+    if plain or encoding == "pcm_s16le":
+        chunks = struct.pack("<4sI16s", b"fmt ", 16, form)
+    else:  # The other formats carry an empty extension and a count of samples.
+        chunks = struct.pack("<4sI18s4sII", b"fmt ", 18, form, b"fact", 4, min(data_bytes // width, UNKNOWN_BYTES))
+    chunks += struct.pack("<4sI", b"data", min(data_bytes, UNKNOWN_BYTES))
+    riff_bytes = min(4 + len(chunks) + data_bytes + data_bytes % 2, UNKNOWN_BYTES)
+    return struct.pack("<4sI4s", b"RIFF", riff_bytes, b"WAVE") + chunks

@@ -137,6 +137,7 @@ class Codes(_FromServer):
     forced: list[list[bool]] = []  # the code was imposed, not sampled
     segment: int = 0  # counts from 0 in each turn
     text: str = ""  # the segment's whole text, as the model was given it
+    live_text: bool = False  # it was given a token with each frame, and not before the first
 
 
 class Flushed(_FromServer):

@@ -1,8 +1,5 @@
 """The text to speak: whole from an argument or files, or piece by piece from a pipe."""
 
-import codecs
-import io
-import itertools
 import os
 import stat
 import sys
@@ -10,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamtts.session.text.wrapping import unwrap
-from streamtts.textfile import decode_text, encoding_of, read_text
+from streamtts.textfile import decode_blocks, decode_text, read_text
 
 STDIN = Path("-")
 # As much of a stream as is held back to tell its encoding by, when no character's end is in sight. It counts from the
@@ -26,27 +23,9 @@ def read_source(text: str | None, files: list[Path] | None) -> str | Iterator[st
         files = files or [STDIN]
         if files == [STDIN] and not stat.S_ISREG(os.fstat(0).st_mode):
             # Not sys.stdin, whose lock a waiting thread would still hold at exit.
-            return map(unwrap, decode_stream(iter(lambda: os.read(0, 1 << 16), b"")))
+            return map(unwrap, decode_blocks(iter(lambda: os.read(0, 1 << 16), b"")))
         texts = [decode_text(sys.stdin.buffer.read()) if file == STDIN else read_text(file) for file in files]
         text = "\n\n".join(map(unwrap, texts))
     if not text.strip():
         raise ValueError("there is no text to speak")
     return text
-
-
-def decode_stream(blocks: Iterator[bytes]) -> Iterator[str]:
-    """Decodes each block as it comes. The first that is not plain ASCII tells the encoding."""
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    head = b""
-    for block in blocks:
-        head += block
-        if head.isascii() and b"\0" not in head:
-            yield newlines.decode(head.decode())
-            head = b""
-        elif head[-1:].isspace() or len(head.lstrip(_ASCII)) >= SAMPLE_BYTES:
-            break
-    try:
-        for text in codecs.iterdecode(itertools.chain([head], blocks), encoding_of(head)):
-            yield newlines.decode(text.replace("\ufeff", ""))
-    except ValueError as error:
-        raise ValueError(f"cannot read standard input: {error}") from error

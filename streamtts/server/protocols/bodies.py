@@ -21,7 +21,7 @@ from streamtts.session.budget import Holding
 from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
-from streamtts.session.text.english.alphabet import check_text
+from streamtts.session.text.precheck import check_text
 from streamtts.session.turn import Turn
 from streamtts_client.messages import Done, Started
 
@@ -66,7 +66,7 @@ def audio_of(turn: Turn) -> AsyncIterator[bytes]:
 
 
 def streamed_file(turn: Turn, output: Output) -> Response:
-    return TurnResponse(turn, contain(audio_of(turn), *output), MEDIA_TYPES[output.format])
+    return TurnResponse(turn, contain(audio_of(turn), *output), MEDIA_TYPES[output.format], _headers(output))
 
 
 def whole_file(request: Request, turn: Turn, output: Output) -> Response:
@@ -76,8 +76,13 @@ def whole_file(request: Request, turn: Turn, output: Output) -> Response:
             for block in blocks:
                 yield block
 
-    response = TurnResponse(turn, body(), MEDIA_TYPES[output.format])
+    response = TurnResponse(turn, body(), MEDIA_TYPES[output.format], _headers(output))
     return response
+
+
+def _headers(output: Output) -> dict[str, str]:
+    """Raw audio has nowhere else to state its rate."""
+    return {"x-sample-rate": str(output.sample_rate)} if output.format == "pcm" else {}
 
 
 @contextlib.asynccontextmanager

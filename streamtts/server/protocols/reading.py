@@ -1,7 +1,6 @@
 """Reads a client's JSON or query into a struct. Every refusal is a SpeechError that names the field."""
 
 import functools
-import json
 from collections.abc import Collection, Hashable
 from typing import Any, TypeVar, cast
 
@@ -9,10 +8,13 @@ import msgspec
 from starlette.requests import HTTPConnection
 
 from streamtts.link.errors import SpeechError
+from streamtts.session.text.patterns import Pattern
 
 T = TypeVar("T")
-# The standard library builds every value that it reads, so a longer message would hold up other clients.
-MAX_LENIENT_CHARS = 1 << 16
+# Common encoders write two things that JSON lacks. Half an emoji, left where a token ended, is dropped. NaN and the
+# infinities become a number beyond every range, to be refused by their field's name.
+_HIGH, _LOW = r"\\u[dD][89abAB]\w\w", r"\\u[dD][c-fC-F]\w\w"
+_NOT_JSON = Pattern(rf'(?:\\\\|{_HIGH}{_LOW})(*SKIP)(*FAIL)|{_HIGH}|{_LOW}|(?<key>\w": ?)(?:NaN|-?Infinity)')
 
 
 class Base64Audio:
@@ -65,10 +67,8 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 def _decode(data: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(data)
-    except msgspec.DecodeError as error:
-        if isinstance(error, msgspec.ValidationError) or len(data) > MAX_LENIENT_CHARS:
-            raise
-    # Common encoders write two things that only the standard library reads. Half an emoji, left where a token ended,
-    # is dropped. NaN and the infinities become a number beyond every range, to be refused by their field's name.
-    fields = json.loads(data, parse_constant=lambda _: 1e308)
-    return decoder.decode(json.dumps(fields, ensure_ascii=False).encode(errors="ignore"))
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        text = data if isinstance(data, str) else data.decode()
+        return decoder.decode(_NOT_JSON.sub(lambda found: f"{found['key']}1e308" if found["key"] else "", text))

@@ -48,7 +48,10 @@ TARGET_LEVEL = 10 ** (-18 / 20)
 # A clip ends mid-speech if its last windows, where lossy codecs put their padding, come this near its level.
 ENDING_WINDOWS = 4
 ENDING_SHARE = 10 ** (-15 / 20)
-PAUSE_S = 0.3
+# Models carry on from a clip, and begin with a silence that grows with the clip's last: 0.75 s after one of 0.3 s.
+PAUSE_S = 0.2
+# A window is silence if it is this far below the clip's level.
+SILENCE_SHARE = 10 ** (-35 / 20)
 
 
 class Clip(Struct, frozen=True):
@@ -80,7 +83,9 @@ class _Upload(io.BytesIO):
         return self._abandoned.is_set() or time.thread_time() > self._deadline_s
 
 
-def read_clip(data: bytes, sample_rate: int, max_s: float, abandoned: threading.Event | None = None) -> Clip:
+def read_clip(
+    data: bytes, sample_rate: int, max_s: float, abandoned: threading.Event | None = None, *, trims: bool = True
+) -> Clip:
     """Returns mono float32 at `sample_rate`. Raises SpeechError("bad_reference"), also once `abandoned` is set."""
     upload = _Upload(data, max_s, abandoned or threading.Event())
     warnings: list[str] = []
@@ -106,6 +111,10 @@ def read_clip(data: bytes, sample_rate: int, max_s: float, abandoned: threading.
     if level * gain < QUIET_LEVEL:
         warnings.append("The speech is quiet, and a loud noise in the clip keeps it from being levelled.")
     samples *= gain
+    if trims:
+        sound = np.flatnonzero(levels > level * SILENCE_SHARE) * window + len(samples) % window
+        pause = round(sample_rate * PAUSE_S)
+        samples = samples[max(0, sound[0] - pause) : sound[-1] + window + pause]
     if levels[-ENDING_WINDOWS:].max() > level * ENDING_SHARE:
         warnings.append("The clip seems to end mid-speech, so replies may start with the cut word. End it in a pause.")
         # Models carry on from where the reference stops: give them a pause to carry on from.

@@ -4,13 +4,12 @@ The compressed formats take `pcm_s16le` only.
 """
 
 import io
-import struct
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, BinaryIO, Literal, NamedTuple, Self
 
 import numpy as np
 
-from streamtts.session.audio.encodings import SAMPLE_BYTES
+from streamtts_client._wav import UNKNOWN_BYTES, wav_header
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 # An M4A file ends with its index, so it cannot play while it arrives.
@@ -24,8 +23,6 @@ MEDIA_TYPES: dict[Format, str] = {
     "pcm": "audio/pcm",
 }
 MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
-UNKNOWN_SIZE = 0xFFFFFFFF
-_WAV_TAGS = {"pcm_s16le": 1, "pcm_f32le": 3, "alaw": 6, "mulaw": 7}
 
 
 class _Recipe(NamedTuple):
@@ -60,7 +57,7 @@ class AudioFile:
         self._bytes = 0
         self._encoder = _Encoder(file, _RECIPES[format], sample_rate, bit_rate) if format in _RECIPES else None
         if format == "wav":
-            file.write(self._wav_header(UNKNOWN_SIZE))
+            file.write(self._wav_header(UNKNOWN_BYTES))
 
     def __enter__(self) -> Self:
         return self
@@ -81,19 +78,7 @@ class AudioFile:
             self._file.write(self._wav_header(self._bytes))
 
     def _wav_header(self, size: int) -> bytes:
-        rate, width = self._sample_rate, SAMPLE_BYTES[self._encoding]
-        layout = struct.pack("<IHHIIHH", 16, _WAV_TAGS[self._encoding], 1, rate, rate * width, width, 8 * width)
-        riff_size, data_size = (struct.pack("<I", min(count, UNKNOWN_SIZE)) for count in (36 + size + size % 2, size))
-        return b"RIFF" + riff_size + b"WAVEfmt " + layout + b"data" + data_size
-
-
-def whole_file(audio: bytes, format: FileFormat, sample_rate: int, encoding: str, bit_rate: int) -> bytes:
-    """Blocking: call it from a thread."""
-    file = io.BytesIO()
-    with AudioFile(file, format, sample_rate, encoding, bit_rate) as writer:
-        for start in range(0, len(audio), 1 << 20):  # FFmpeg copies what it is given several times
-            writer.write(audio[start : start + (1 << 20)])
-    return file.getvalue()
+        return wav_header(self._sample_rate, self._encoding, size, plain=True)
 
 
 class Container:

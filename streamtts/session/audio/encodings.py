@@ -76,3 +76,14 @@ def encoder(source_rate: int, sample_rate: int, encoding: str) -> Linear | Telep
 def encode(samples: np.ndarray, encoding: str) -> bytes:
     """With no change of rate, so any one will do."""
     return encoder(8000, 8000, encoding).push(samples)
+
+
+def quietest_end(audio: bytes, encoding: str, samples: int) -> int:
+    """How many bytes to keep so that the audio ends on the quietest of its last `samples`."""
+    width = SAMPLE_BYTES[encoding]
+    tail = audio[-samples * width :]
+    if encoding.startswith("pcm"):
+        levels = np.abs(np.frombuffer(tail, "<i2" if width == 2 else "<f4").astype(np.float32))
+    else:  # under its law's mask, a byte is a sign and a size
+        levels = (np.frombuffer(tail, np.uint8) ^ (0xFF if encoding == "mulaw" else 0x55)) & 0x7F
+    return len(audio) - int(levels[::-1].argmin()) * width if tail else 0

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from streamtts.session.text.cleanup import CITATION
-from streamtts.session.text.english.abbreviations import LEADING, MONTHS, NUMBERED, SENTENCE_STARTER, TRAILING, UNITS
-from streamtts.session.text.languages import BEFORE_ORDINALS, LANGUAGES, MONTH_STEMS, STARTERS, TITLES
-from streamtts.session.text.patterns import Pattern, any_of
+from streamtts.session.text.english.abbreviations import SENTENCE_STARTER
+from streamtts.session.text.languages import LANGUAGES
+from streamtts.session.text.patterns import Pattern
+from streamtts.session.text.stops import GOES_ON, Stop, ends_sentence
 from streamtts.session.text.tokens import Break, Token
 
 # Matched backwards from a word's end, past closing quotes, brackets, emphasis, emoji and citations.
@@ -15,30 +16,16 @@ _STOP = Pattern(
     rf"(?<after>(?:{CITATION}|\[\^\w+\]|[^\p{{L}}\p{{N}}\p{{Sentence_Terminal}}…\u037e,;:，、])*+)"
 )
 _PAUSE = Pattern(r"(?r)[,;:，、；：،؛—–][^\p{L}\p{N},;:，、；：،؛—–]*+")
-_CLOSER = Pattern(r"[\"'“\p{Pe}\p{Pf}]")
-_STARTER = Pattern(rf"[¿¡]|\W*+(?:{SENTENCE_STARTER}|{any_of(STARTERS)}\b(?!\.))")
-# "now." of "now.Your", but nothing of an address, a call or a name such as "System.Console".
+# "now." of "now.Your", but nothing of an address, a call or a name such as "torch.Tensor".
 GLUED_SENTENCE = Pattern(
     r"(?![^@/\\_=(`]*+[@/\\_=(`])(?!www\.)(?:"
-    r"[^.!?]*+(?:\.|[!?]++)[\"”)]?(?<=^\W*+[\p{Ll}\d][^.]*\w\W++|[!?]\W?|\d\.)(?=\p{Lu}\p{Ll}++(?![\w]|\.\p{Ll}))"
-    rf"|[^.!?]{{2,}}+[.!?]++[\"”)]?(?={SENTENCE_STARTER}|\p{{Lu}}\p{{Ll}}++[!?,]))"
+    r"[^.!?]*+(?:[!?]++|(?<=\d)\.)[\"”)]?(?=\p{Lu}\p{Ll}++(?![\w]|\.\p{Ll}))"
+    rf"|[^.!?]{{2,}}+[.!?]++[\"”)]?(?={SENTENCE_STARTER}|\p{{Lu}}\p{{Ll}}++!))"
 )
 LIST_MARKER = Pattern(r"[^\w$]*+(?<label>\d{1,3}|[a-z]|[ivx]{2,4})(?:\.\)?|\))\W*+")
 _CAPITAL_MARKER = Pattern(r"\W*+(?:[A-Z]|[IVX]++)\.\W*+")
 _BULLETS = "•‣⁃"
-
-# An abbreviation may be glued to what precedes it: a dash, a bracket, a terminal's colour code.
-_LAST_WORD = Pattern(r"(?r)(?<=^|[^\p{L}.]|\dm)(?<word>[\p{L}°][\p{L}\p{M}.°]*?)\p{Cf}?\.[^\w.]*+")
-_SHORT = frozenset({*TRAILING, *MONTHS, *map(str.upper, MONTHS), *map(str.lower, MONTHS), *UNITS, "co", "st", "Bros"})
-# A lone letter, letters with dots, or a word with no vowel. A letter after a space was spelled out, and is no initial.
-_INITIALS = Pattern(r"(?r)(?:(?<![\w'’ /°])[\p{LC}\p{Arabic}]|\p{L}\.\p{L}{1,2})\p{Cf}?\.[^\w.]*+")
-_NO_VOWEL = Pattern(r"(?V1)(?i:(?![hms]++$)[a-zа-я--aeiouyаеиоуыэюяъ])[a-zа-я--aeiouyаеиоуыэюяъ]++")
-_ORDINAL = Pattern(r"\W*+(?:\d{1,3}|[IVX]++)\.")
-_MONTH = Pattern(MONTH_STEMS)
-_CYRILLIC = Pattern(r"\p{Cyrillic}")
-_GOES_ON = Pattern(r"[(\[]?\p{Ll}|[—–]$")
-_DASHES = ("—", "–", "-")
-_CONNECTIVE = Pattern(
+CONNECTIVE = Pattern(
     "and|but|or|so|because|although|though|while|when|where|which|who|that|if|unless|until|after|before|with|without"
 )
 _CLINGING = Pattern(r"(?i)an?|the|of|to|my|your|his|her|its|our|their|.*[\d.]")
@@ -83,45 +70,15 @@ class Boundaries:
 
     def ends_sentence(self, following: str | None) -> bool:
         """Whether one ends at the last word. With no `following`, whether that is certain whatever follows."""
-        text = self._last
+        text, before = self._last, self._before_last
         if text[-1:].isalnum() or self._last_is_marker or self._in_title:
             return False
-        if text == "»" and has_stop(self._before_last):
-            return bool(following) and not _GOES_ON.match(following)
-        if not (stop := _STOP.match(text)) or "[...]" in text or "[…]" in text:
+        if text == "»" and has_stop(before):
+            return bool(following) and not GOES_ON.match(following)
+        if not (found := _STOP.match(text)) or "[...]" in text or "[…]" in text:
             return False
-        short = _LAST_WORD.match(text)
-        word = short["word"] if short else ""
-        is_title = word in LEADING or word in TITLES or (self._language and word in self._language.leading)
-        if is_title and not stop["after"].strip("\u202c"):
-            return False
-        ordinal = _ORDINAL.fullmatch(text)
-        if word in _SHORT or _INITIALS.match(text) or (ordinal and self._language and self._language.dotted_ordinals):
-            return bool(following and _STARTER.match(following))
-        may_be_ordinal = ordinal and self._before_last.lower() in BEFORE_ORDINALS
-        is_ellipsis = text.endswith(("..", "…")) or not text.strip(".")
-        if not (
-            word in NUMBERED
-            or may_be_ordinal
-            or is_ellipsis
-            or self._in_guillemets
-            or self._language
-            or _CLOSER.search(stop["after"])  # "Really?" she asked.
-            or _CYRILLIC.search(text)
-            or "°" in text  # "350°F. for an hour"
-            or _NO_VOWEL.fullmatch(word)
-            or text == "Yahoo!"
-        ):
-            return True
-        if not following or following[0] == "»" or (may_be_ordinal and _MONTH.match(following)):
-            return False
-        if word in NUMBERED:
-            return not following[0].isdigit()
-        if is_ellipsis and (following[0] == "." or following == "I"):
-            return False
-        if stop["stop"] in "!?" and not stop["after"] and text != "Yahoo!":
-            return following not in _DASHES  # "Зачем? — спросил он."
-        return not _GOES_ON.match(following)
+        mark, after = found["stop"], found["after"]
+        return ends_sentence(Stop(text, mark, after, before, following or "", self._language, self._in_guillemets))
 
     def _is_next_item(self, text: str) -> bool:
         marker = LIST_MARKER.fullmatch(text) if self._next_label else None
@@ -152,7 +109,7 @@ def best_cut(words: Sequence[str], sizes: Sequence[int], limit: int) -> int:
         elif _CLINGING.fullmatch(last):
             rank = 1
         else:
-            rank = 3 if _CONNECTIVE.fullmatch(words[count]) else 2
+            rank = 3 if CONNECTIVE.fullmatch(words[count]) else 2
         if rank >= best_rank:
             best, best_rank = count, rank
     return best

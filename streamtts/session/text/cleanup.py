@@ -3,32 +3,23 @@
 In a passage, a newline stands before each word that starts a line.
 """
 
-from streamtts.session.text.patterns import Match, Pattern
+from streamtts.session.text.patterns import Pattern
 from streamtts.session.text.tokens import Passage, Rules
 
 CITATION = r"\[[1-9]\d{0,2}(?:[,\-–] ?\d{1,3}){0,9}\]"
-_CITATIONS = rf"{CITATION}(?:,? ?{CITATION})*+"
-# After these, numbers in brackets are an index or a list, and part of what is being said.
-_NO_CITATION = (
-    r"\n|`[^`\s]*|\b\p{Latin}|_\w*|\[\w*[a-z0]\]|\b(?:arr|args|argv|array|nums)"
-    r"|[=+:] |=|[\"']:|\b(?i:is|are|was|were|be|of|to|in|into|or|the|as|like|between|within|from|with|for|at|by|than"
-    r"|for example,?|e\.g\.,?|press|type|enter|choose|select|dial|reply|option|choice|item|step|section|list|array"
-    r"|range|interval|vector|(?:return|give|get|print|output|input|contain|become|yield|produce|equal)s?) "
+# In doubt a number is said. It is taken for a citation only just after a stop, or where it stands apart from any word:
+# in a run of brackets, in round brackets, or alone after its sentence.
+_CITED = (
+    rf"(?<=[\p{{L}}\d][.!?。][\"”’)]?)(?:{CITATION})++"
+    rf"|(?<=[ \p{{Han}}]){CITATION}(?:,? ?{CITATION})++|(?<= )\(\[?(?:{CITATION},? ?)++\]?\)|^(?: {CITATION})++\.?$"
 )
-# A call's argument, as in sum([1, 2]), and a list of lists.
-_CODE_LIST = r"(?:(?<=\w)\(|\[(?=\[\d++,))\[[\[\]\d, ]++"
-_NUMBER_PAIR = Pattern(r"\b(\d++), ?(?=(\d++))")
 _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u25ff★☆✓✗•‣⁃]"
 _KEYED = r"\b(?i:press(?:es|ed|ing)?|dial(?:s|l?ed|l?ing)?|hit|tap|push|enter|followed by)\b"
 # Not emphasis that starts with a count, as in "*20 people came. Then more.*", whose end may be in a later sentence.
 _STAR_CODE = r"\d\d\d?(?:#|,? (?:to|for|before|first|and|or|then|if|on|is)\b|[^\w*]*+$)[^*]*+$"
 _PLAIN = Pattern(r"(?:[\p{L} \n'’]|[,.!?;:](?![,.!?DP]| \.)|\b-\b)*+")
-
-
-def _unless_data(citations: Match) -> str:
-    """Sources are cited in rising order, so numbers in any other order are data."""
-    return citations[0] if any(int(a) >= int(b) for a, b in _NUMBER_PAIR.findall(citations[0])) else ""
-
+# An open bracket, and a star that may be a telephone's key.
+_UNSETTLED = Pattern(r"\[[^\]]*+(?:\]\[[^\]]*+)?$|【[^】]*+$|\*\d")
 
 _RULES = Rules(
     [
@@ -40,8 +31,10 @@ _RULES = Rules(
         (rf"{_EMOJI}++|(?<!\S)[:;]-?[()DP](?!\S)", " "),
         (r"<((?:https?://|mailto:)[^\s<>]++)>", r"\1"),
         (r"(?<=\n)(?:`{3,}+|~{3,}+)[^\s`~]*+(?!\S)|\$\$++", ""),
-        (rf"(?:{_CODE_LIST}|(?=\[)(?<={_NO_CITATION})(?:{CITATION})++)(*SKIP)(*FAIL)"
-         rf"|\({_CITATIONS}\)|\[?{_CITATIONS}(?! =)", _unless_data),
+        (_CITED, ""),
+        (r"(?<![\w\]])\[(\p{L}[^\[\]\n]++)\]\[[^\[\]\n]*+\]", r"\1"),  # a link to a reference
+        (r"<< ?(?=\p{L}{2})|(?<=\p{L}{2}[.!?]?) ?>>(?!\w)", ""),  # quotation marks
+        (r"(?<=\p{L}{2}) [>›](?= \p{Lu}\p{L})", ","),  # a path through menus
         (r"【\d[^【】]{0,80}】|\[(?:citation needed|cite: [\d, ]++)\]", ""),
         (r"\[\^\w{1,20}\]:?|(?<=\n[\-*+] )\[[xX]\]", ""),  # footnote marks and task boxes
         (r"(?<=[\p{LC}\d_])(?:\[|\]\[?)(?=[\p{LC}\d_])", " "),
@@ -68,3 +61,8 @@ _RULES = Rules(
 def clean(passage: Passage) -> None:
     if not _PLAIN.fullmatch(passage.text):
         passage.rewrite(_RULES)
+
+
+def unsettled_from(text: str) -> int:
+    """Where the first thing starts that a rule may still change, once words far ahead of it have come."""
+    return found.start() if (found := _UNSETTLED.search(text)) else len(text)

@@ -5,15 +5,14 @@ from collections import deque
 from enum import Enum
 
 from streamtts.session.text.boundaries import GLUED_SENTENCE, LIST_MARKER
-from streamtts.session.text.markup import Hidden, Markup
+from streamtts.session.text.hidden import MAX_CLOSER_CHARS, MAX_ENCLOSED_CHARS, Hidden, drop_unopened_reasoning
+from streamtts.session.text.markup import Markup
 from streamtts.session.text.patterns import Pattern
 from streamtts.session.text.tokens import Break, Token
 
 MAX_WORD_CHARS = 512
 # A tag that is still open this far into its word is ordinary text.
 WINDOW_CHARS = 1024
-# A block such as <think> that is still open after this much is no block, and is spoken.
-MAX_HIDDEN_CHARS = 32_000
 _MAX_SPACE_CHARS = 2048
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -28,7 +27,6 @@ _WORD = Pattern(
 )
 # Most words are of this kind, and need none of the search for markup.
 _PLAIN_WORD = re.compile(r"[A-Za-z']{1,40}+[,.!?]?(?=[ \n]|\Z)")
-_HIDDEN_WORD = Pattern(r"\S++")
 _SPACE = re.compile(r"[^\S\x1c-\x1f]++")
 _LINE_BREAK = Pattern(r"[\n\r\v\f\x85\u2028\u2029]")
 # Markup leaves a space where it stood, which is wanted only between two words.
@@ -58,17 +56,25 @@ class Lexer:
         self._gap = "\n"
         self._line_breaks = ""  # the gap's first few
         self._in_heading = False
-        self._hidden_chars = 0  # left of the block that is being passed over
+        self._closer: Pattern | None = None  # of the hidden block that is being passed over
+        self._has_text = False
         # Whether `next` last stopped inside a tag.
         self.in_tag = False
 
     def push(self, item: str | Halt) -> None:
+        if isinstance(item, str) and not self._has_text and item and not item.isspace():
+            self._has_text, item = True, drop_unopened_reasoning(item)
         if item:
             self._pushes.append(item)
 
     @property
     def pending(self) -> bool:
-        return self._at < len(self._text) or any(isinstance(item, str) for item in self._pushes)
+        return (self._at < len(self._text) and not self._closer) or any(isinstance(item, str) for item in self._pushes)
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether white space has followed the last token."""
+        return bool(self._gap)
 
     @property
     def in_word(self) -> bool:
@@ -76,20 +82,22 @@ class Lexer:
         return bool(_UNFINISHED.match(self._text, self._at))
 
     def next(self) -> Token | Halt | None:
-        """None means that more text is needed. A token with nothing written stands for a long run of white space."""
+        """None means that more text is needed. A token with nothing written stands for work done on what is unsaid."""
         halt = self._fill() if self._pushes else None
+        if self._closer:
+            return self._skip_hidden(self._closer, halt)
         if self._skip_space() == _MAX_SPACE_CHARS:
             return Token(written="")
         text, at = self._text, self._at
         self.in_tag = False
         if at == len(text):
             token = None
-        elif self._hidden_chars > 0:
-            token = Token(written=_HIDDEN_WORD.match(text, at, at + min(self._hidden_chars, MAX_WORD_CHARS))[0])
         elif (plain := _PLAIN_WORD.match(text, at)) and (plain.end() < len(text) or not halt):
             token = Token(written=plain[0], spoken=plain[0]) if plain.end() < len(text) else None
         else:
             token = self._read(text[at : at + WINDOW_CHARS], halt)
+        if self._closer:
+            return self._skip_hidden(self._closer, halt)
         if token:
             self._place(token)
         elif halt:
@@ -99,7 +107,7 @@ class Lexer:
     def _fill(self) -> Halt | None:
         """Brings as much text into view as any token depends on. Returns the halt that follows it, if one does."""
         pushes, added = self._pushes, []
-        wanted = _MAX_SPACE_CHARS + MAX_HIDDEN_CHARS - (len(self._text) - self._at)
+        wanted = _MAX_SPACE_CHARS + MAX_ENCLOSED_CHARS - (len(self._text) - self._at)
         while wanted > 0 and pushes and isinstance(text := pushes[0], str):
             added.append(text)
             wanted -= len(text)
@@ -115,7 +123,6 @@ class Lexer:
             self._line_breaks = (self._line_breaks + "".join(_LINE_BREAK.findall(space)))[:3]
         self._gap = "\n" if self._gap == "\n" or self._line_breaks else " "
         self._at += len(space)
-        self._hidden_chars -= len(space)
         return len(space)
 
     def _read(self, window: str, halt: Halt | None) -> Token | None:
@@ -134,7 +141,7 @@ class Lexer:
             if at == 0 and (glued := GLUED_SENTENCE.match(window, 0, end)):
                 return Token(written=glued[0], spoken=glued[0] + " ")
             if mark and end == 0 and not isinstance(meaning, str):
-                return self._hide(mark[0], meaning.closer, halt) if isinstance(meaning, Hidden) else meaning
+                return self._hide(mark[0], meaning, halt) if isinstance(meaning, Hidden) else meaning
             spoken, at = spoken + window[at:end], end
             if not (mark and isinstance(meaning, str)):
                 break
@@ -142,13 +149,24 @@ class Lexer:
         written = window[:at]
         return Token(written=written, spoken=spoken if spoken == written else _LOOSE_SPACE.sub("", spoken))
 
-    def _hide(self, opener: str, closer: str, halt: Halt | None) -> Token | None:
-        end = self._text.find(closer, self._at, self._at + MAX_HIDDEN_CHARS)
-        if end >= 0:
-            self._hidden_chars = end + len(closer) - self._at
-        elif len(self._text) - self._at < MAX_HIDDEN_CHARS and halt is not Halt.END:
+    def _hide(self, opener: str, block: Hidden, halt: Halt | None) -> Token | None:
+        if block.is_certain or block.closer.search(self._text, self._at, self._at + MAX_ENCLOSED_CHARS):
+            self._closer, self._at, self._gap = block.closer, self._at + len(opener), self._gap or " "
             return None
-        return Token(written=opener)
+        may_close = len(self._text) - self._at < MAX_ENCLOSED_CHARS and halt is not Halt.END
+        return None if may_close else Token(written=opener)
+
+    def _skip_hidden(self, closer: Pattern, halt: Halt | None) -> Token | Halt | None:
+        stop = min(len(self._text), self._at + MAX_ENCLOSED_CHARS)
+        if found := closer.search(self._text, self._at, stop):
+            self._closer, self._at = None, found.end()
+            return Token(written="")
+        self._at = max(self._at, stop - MAX_CLOSER_CHARS)
+        if stop < len(self._text) or (self._pushes and not halt):
+            return Token(written="")
+        if halt:
+            self._pushes.popleft()
+        return halt
 
     def _place(self, token: Token) -> None:
         """Steps past the token, and tells it what lay before it."""
@@ -158,7 +176,6 @@ class Lexer:
         if token.gap == "\n":
             self._in_heading = bool(_HEADING.fullmatch(token.written))
         self._at += len(token.written)
-        self._hidden_chars -= len(token.written)
         self._gap = self._line_breaks = ""
         self._may_describe = self._may_describe and not (token.spoken or token.description)
 

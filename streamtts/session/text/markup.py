@@ -3,29 +3,20 @@
 import html
 import html.entities
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import TypeAlias
-
-from msgspec import Struct
 
 from streamtts.link.speech import ModelInfo
 from streamtts.session.text import maths
 from streamtts.session.text.english.characters import from_phonemes, name_characters
 from streamtts.session.text.english.numbers import written_as
+from streamtts.session.text.hidden import ENCLOSING, REASONING, Hidden
 from streamtts.session.text.patterns import Match, Pattern
 from streamtts.session.text.tokens import Break, Token
-
-
-class Hidden(Struct):
-    """Nothing is said from here to the end of `closer`."""
-
-    closer: str
-
 
 # Text stands in its word for the markup. A token stands alone. None means that it only looked like markup.
 Meaning: TypeAlias = str | Token | Hidden | None
 
-HIDDEN_BLOCKS = "think|thinking|thought|reasoning|reflection|scratchpad|details|tool_call|script|style"
 LINK_TARGET = r"\]\((?:[^\s()]|\([^\s()]*+\)){0,1000}+(?: \"[^\"\n]*+\")?\)"
 PHONEMES = r"<<[^<>|\s]{1,8}(?:\|[^<>|\s]{1,8})++>>"
 _VALUE = r"""(?:"[^"<>]*+"|'[^'<>]*+'|[^\s<>]+?)"""
@@ -34,6 +25,10 @@ _ATTRIBUTES = rf"(?<attributes>(?:={_VALUE})?(?:\s++(?:[\w:\-]++\s*+=\s*+{_VALUE
 TAG = rf"<(?<closes>/?)(?<name>[A-Za-z][\w:\-]*+){_ATTRIBUTES}\s*+(?<empty>/?)>"
 # Prose about a tag, as in "add a <script> tag", which opens nothing.
 _NAMED_TAG = r"<([a-z][a-z\d]{0,15}+)>(?= (?:tag|token|element|block)s?\W)"
+_NAMES_TAG = Pattern(_NAMED_TAG)
+_REASONING = Pattern(rf"(?:(?i:<(?<name>{REASONING})(?:\s[^<>]{{0,200}}+)?(?<!/)>)|\[(?<name>THINK)\])(?!`)")
+_SUPERSCRIPTS = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
+_AFTER_STOP = r"(?<=\w[.!?,;:][\"”’)]?)"
 
 _BREAKS = {
     **dict.fromkeys(("br", "li", "tr", "div", "ul", "ol", "dt", "dd", "pre"), Break.LINE),
@@ -52,13 +47,13 @@ _KNOWN_NAME = Pattern(
 )
 # These may lie within a word.
 _INLINE_NAME = Pattern("b|i|u|em|strong|sub|code|span|small|mark|del|ins|kbd|cite|q")
-_HIDDEN_BLOCK = Pattern(HIDDEN_BLOCKS)
+_ENCLOSING = Pattern(ENCLOSING)
 _ATTRIBUTE = Pattern(r"""([\w\-]++)\s*+=\s*+(?|"([^"]*+)"|'([^']*+)'|\\?["“”]?([^\s"“”\\]*+))""")
 _DURATION = r"(?<amount>\d{1,9}(?:\.\d{1,9})?|\.\d{1,9}) ?(?<unit>ms|s(?:ec(?:ond)?s?)?)?"
 _TIME = Pattern(_DURATION)
-# Markup in backticks is being quoted.
-_OPENER = Pattern(r"(?<!`)[<\[&$\\]|[\](]|^[\-*_]")
-_compiled = cache(Pattern)
+_OPENER = Pattern(r"[<\[&$\\\](~⁰¹²³⁴-⁹]|^[\-*_]")
+# Bounded, as a closing tag's name is the user's.
+_compiled = lru_cache(256)(Pattern)
 
 
 class Markup:
@@ -77,11 +72,28 @@ class Markup:
             ("[", r"(?i)\[(?:(?:short|(long)) )?pause\](?!\()", _plain_pause),
             ("[", rf"(?i)\[(?:{_SOUND})(?: [a-z]+ly)?\](?!\()", lambda mark: " "),
             ("(", r"\((?:laugh|chuckle|giggle|sigh|gasp|cough)s\)", lambda mark: " "),
+            # An embedded image may be megabytes long.
+            ("]", r"\]\((?=data:|https?://[^\s)]{500})", lambda mark: Hidden(_compiled(r"\)|(?=\s)"), True)),
+            ("<", r"(?i)<img\s[^<>]{0,500}?[\"']data:", lambda mark: Hidden(_compiled(">"), True)),
+            (
+                "[",
+                r"^\[[^\[\]^\n]{1,100}+\]: <?(?:\w++://|data:|[./#]++\w)",
+                lambda mark: Hidden(_compiled(r"(?=\n)"), True),
+            ),
+            ("~", r"(?<!~)~~(?![~\s])[^~\n]{1,200}+~~", lambda mark: " "),
+            ("<", r"(?i)<(del|strike)>[^<]{0,200}+</\1>", lambda mark: " "),
+            (
+                "<⁰¹²³⁴⁵⁶⁷⁸⁹",
+                rf"{_AFTER_STOP}(?:[⁰¹²³⁴-⁹]++|<sup>\d{{1,3}}</sup>)|<sup>\[\d{{1,3}}\]</sup>",
+                lambda mark: "",
+            ),
+            ("<", r"<sup>([\-−]?\d{1,9})</sup>", lambda mark: mark[1].translate(_SUPERSCRIPTS)),
+            ("<", r"<sup>(st|nd|rd|th)</sup>", lambda mark: mark[1]),
             ("]", LINK_TARGET, lambda mark: "]"),
             ("<", _NAMED_TAG, lambda mark: mark[1]),
             ("<", rf"(?i)<(?<name>spell|say-as|sub){_ATTRIBUTES}\s*+>(?<text>[^<]{{0,200}}+)</\1>", self._span),
             ("<", TAG, self._tag),
-            ("<", "<!--", lambda mark: Hidden("-->")),
+            ("<", "<!--", lambda mark: Hidden(_compiled("-->"), False)),
             ("<", r"(?i)<(?:\?xml|!doctype) [^<>]*+>", lambda mark: " "),
             ("<", PHONEMES, lambda mark: from_phonemes(mark[0])),
             ("&", r"&(?:#\d{1,7}|#[xX]\p{AHex}{1,6}|(\w{2,31}));", _entity),
@@ -95,8 +107,17 @@ class Markup:
         for opener in _OPENER.finditer(text, start, end):
             if opener[0] in "-*_" and not opens_line:
                 continue
+            at = opener.start()
+            if opener[0] in "<[" and (mark := _REASONING.match(text, at, partial=growing)):
+                if growing and mark.end() == len(text):
+                    return mark, None
+                # At the start of a line it opens a block, whatever word follows.
+                if (opens_line and not at) or not _NAMES_TAG.match(text, at, partial=growing):
+                    return mark, _block(mark["name"], is_certain=True)
+            if opener[0] in "<[&$\\~" and text[at - 1 : at] == "`":  # it is being quoted
+                continue
             for openers, pattern, reader in self._readers:
-                if opener[0] in openers and (mark := pattern.match(text, opener.start(), partial=growing)):
+                if opener[0] in openers and (mark := pattern.match(text, at, partial=growing)):
                     if growing and mark.end() == len(text):
                         return mark, None
                     if (meaning := reader(mark)) is not None:
@@ -120,8 +141,9 @@ class Markup:
             return Token(written=mark[0], opens=Break.SENTENCE if self._in_ssml else Break.NONE)
         if name == "speak":
             self._in_ssml = True
-        if _HIDDEN_BLOCK.fullmatch(name) and not (mark["closes"] or mark["empty"]):
-            return Hidden(f"</{mark['name']}>")
+        if _ENCLOSING.fullmatch(name) and not (mark["closes"] or mark["empty"]):
+            # Only an LLM gives these attributes, and a chat's front end puts its reasoning in <details type=…>.
+            return _block(name, is_certain=bool(mark["attributes"]) and name in ("tool", "function", "details"))
         if _INLINE_NAME.fullmatch(name):
             return ""
         if name in ("td", "th") and mark["closes"]:
@@ -138,6 +160,10 @@ class Markup:
         elif self._english:
             text = written_as(kind, text.strip(), attributes.get("format", ""))
         return f" {' '.join(attributes.get('alias', text).split())} "
+
+
+def _block(name: str, *, is_certain: bool) -> Hidden:
+    return Hidden(_compiled(rf"(?i)[<\[]/{name.lower()}\s{{0,8}}[>\]]"), is_certain)
 
 
 def _attributes(mark: Match) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Packs sentences into pieces: short ones joined, long ones split, with their pauses and the tags in force."""
 
+import copy
 from collections import deque
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from streamtts.session.text.patterns import Pattern
 from streamtts.session.text.sentences import Sentence, has_speech
 from streamtts.session.text.tokens import Break, Passage, Rules, Token
 
-# Silence added before speech, at a speed of 1. The model's own adds to it: about 0.1 s on nano.
+# Silence added before speech, at a speed of 1.
 PAUSES_S = {Break.NONE: 0.0, Break.SENTENCE: 0.2, Break.LINE: 0.3, Break.PARAGRAPH: 0.6, Break.SECTION: 1.0}
 # The most silence that may be asked for between two bits of speech. It comes in steps, to be paced as speech is.
 MAX_PAUSE_S = 30.0
@@ -46,6 +47,8 @@ class Piece(Struct, frozen=True):
     pause_s: float = 0.0
     # The voice or manner that the turn's text began by describing.
     description: str = ""
+    # The sentence is still arriving. Later pieces repeat this one with more of it, and the last is no draft.
+    is_draft: bool = False
 
     @property
     def shown(self) -> str:
@@ -54,10 +57,10 @@ class Piece(Struct, frozen=True):
 
 
 class Packer:
-    def __init__(self, info: ModelInfo, speed: float) -> None:
+    def __init__(self, info: ModelInfo, speed: float, *, joins: bool) -> None:
         self.ready: deque[Piece] = deque()
         self._info = info
-        self._speed = speed
+        self._speed, self._joins = speed, joins
         self._leading_tag = Pattern(info.leading_tags or "(?!)")
         self._leading: dict[str, str] = {}
         self._description = ""
@@ -69,18 +72,24 @@ class Packer:
     def holding(self) -> bool:
         return self._held is not None
 
-    def push(self, sentence: Sentence) -> None:
+    def push(self, sentence: Sentence, *, at_once: bool = False) -> None:
         if self._held and self._may_join(self._held, sentence):
             self._held.tokens += sentence.tokens
         else:
             self.flush()
             self._held = sentence
         pause_s = sentence.tokens[-1].pause_s
-        may_wait = self._info.joins_short_sentences and self._has_spoken and any(map(has_speech, self._held.tokens))
+        may_wait = self._joins and not at_once and self._has_spoken and any(map(has_speech, self._held.tokens))
         if pause_s is not None or not may_wait:
             self.flush()
         if pause_s is not None:
             self._pause(pause_s)
+
+    def preview(self, sentence: Sentence) -> Piece:
+        """What `push` would make of a sentence that fits one segment."""
+        packer = copy.copy(self)
+        packer._leading = dict(self._leading)
+        return packer._piece(deque(sentence.tokens), sentence.opens)
 
     def foresee(self, chars: int) -> None:
         """The next sentence has this much so far, which may show that the held one need wait no longer."""

@@ -5,6 +5,8 @@ lexer (with markup) -> pronunciations -> sentences (with cleanup and spelling) -
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from streamtts.link.speech import ModelInfo
 from streamtts.session.options import TurnOptions
 from streamtts.session.text.languages import primary
@@ -23,16 +25,22 @@ _TOKEN_CHARS = 6
 
 
 class Segmenter:
-    """`lexicon` holds the config's pronunciations. The turn's own come before them."""
+    """`lexicon` holds the config's pronunciations. The turn's own come before them.
 
-    def __init__(self, info: ModelInfo, options: TurnOptions | None = None, lexicon: Lexicon | None = None) -> None:
+    With `live`, every sentence is cut as it would be after a `draft`, so that no cut depends on when the text came.
+    """
+
+    def __init__(
+        self, info: ModelInfo, options: TurnOptions | None = None, lexicon: Lexicon | None = None, *, live: bool = False
+    ) -> None:
         options = options or TurnOptions()
         language = primary(options.language)
         markup = Markup(info, english=language in ("", "en"))
         self._lexer = Lexer(markup, may_describe=info.opening_description and not options.description)
         self._pronouncer = Pronouncer(Lexicon(options.pronunciations), lexicon or Lexicon({}))
-        self._sentences = Sentences(info, language)
-        self._packer = Packer(info, options.speed)
+        self._sentences = Sentences(info, language, spell_out=options.spell_out, live=live)
+        self._packer = Packer(info, options.speed, joins=info.joins_short_sentences and not live)
+        self._has_draft = False
 
     def push(self, text: str) -> None:
         self._lexer.push(text)
@@ -90,11 +98,25 @@ class Segmenter:
                 work = WORK_CHARS
         return self._packer.ready.popleft()
 
+    def draft(self) -> Piece | None:
+        """The start of the next piece, as far as no later text can change it. Call it only after `pop` gave None.
+
+        That piece is then neither cut any earlier nor joined to another. A space at the end of `spoken` says that its
+        last word is whole.
+        """
+        if self._packer.holding or not (drafted := self._sentences.draft()):
+            return None
+        sentence, is_latest = drafted
+        piece, self._sentences.is_live, self._has_draft = self._packer.preview(sentence), True, True
+        is_spaced = is_latest and self._lexer.has_gap and not self._pronouncer.held and piece.spoken[-1:].isalnum()
+        return replace(piece, spoken=piece.spoken + " " * is_spaced, is_draft=True)
+
     def _gather(self, tokens: list[Token]) -> None:
         for token in tokens:
             self._sentences.push(token)
         while self._sentences.ready:
-            self._packer.push(self._sentences.ready.popleft())
+            self._packer.push(self._sentences.ready.popleft(), at_once=self._has_draft)
+            self._has_draft = False
         if self._packer.holding and self._sentences.has_speech:
             self._packer.foresee(self._sentences.chars)
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from streamtts.session.text.boundaries import has_pause, has_stop
 from streamtts.session.text.lexer import IDEOGRAPHS
+from streamtts.session.text.packing import Written
 from streamtts.session.text.patterns import Pattern
-from streamtts.session.text.segmenter import Piece, Written
 from streamtts_client.messages import Word
 
 # Lengths are in beats: the time that one letter takes. The first five figures were fitted to nano's default voice.
@@ -25,6 +25,8 @@ _PRIOR_BEATS = 30.0
 # A segment is taken to last at least this share of its estimate; past that, no word ends later than the audio so far.
 _CERTAIN_SHARE = 0.6
 
+# The least that a spoken word lasts, so that it can be told from markup even where no time is left for it.
+SHORTEST_WORD_S = 0.02
 # A glance ahead that is shorter than this is not speech.
 _STEPS_TO_STAY = 3
 # A word's first token is taken to last at most this many times its estimate.
@@ -44,12 +46,18 @@ class AttentionTimer:
         self._waiting: deque[Written] = deque()
         self._attended: list[int] = []
         self._step = 0  # at which the last word started
-        self._start_s = self._sent_s = 0.0
+        self._start_s = self.sent_s = 0.0
 
-    def begin(self, piece: Piece, start_s: float) -> None:
-        self._waiting += piece.words
+    def begin(self, start_s: float) -> None:
         self._attended, self._step, self._start_s = [], 0, start_s
-        self._sent_s = max(self._sent_s, start_s)  # a pause may have been sent since the last word
+        self.sent_s = max(self.sent_s, start_s)  # a pause may have been sent since the last word
+
+    def extend(self, words: Sequence[Written]) -> None:
+        self._waiting += words
+
+    def skip(self, seconds: float) -> None:
+        """So much of the segment's start was not sent."""
+        self._start_s -= seconds
 
     def advance(self, audio_s: float, attended: Sequence[int] = ()) -> list[Word]:
         """The words to send before the audio that brings the turn to `audio_s`. `attended` is that audio's."""
@@ -57,7 +65,7 @@ class AttentionTimer:
         words = []
         while self._waiting:
             word = self._waiting[0]
-            start_s, step, has_sound = self._sent_s, self._step, _beats(word.spoken) > 0
+            start_s, step, has_sound = self.sent_s, self._step, _beats(word.spoken) > 0
             if has_sound:
                 if (step := self._passes(word.start, step)) == len(self._attended):
                     break
@@ -66,16 +74,19 @@ class AttentionTimer:
                 break
             self._waiting.popleft()
             self._step = step
-            self._sent_s = self._end_s(word, start_s, audio_s) if has_sound else start_s
-            words.append(Word(word.text, round(start_s, 3), round(self._sent_s, 3)))
-        self._sent_s = max(self._sent_s, audio_s)
+            self.sent_s = self._end_s(word, start_s, audio_s) if has_sound else start_s
+            words.append(Word(word.text, round(start_s, 3), round(self.sent_s, 3)))
+        self.sent_s = max(self.sent_s, audio_s)
         return words
 
     def finish(self, audio_s: float) -> list[Word]:
         """The rest of the piece's words, of which nothing was heard."""
-        self._sent_s = max(self._sent_s, audio_s)
-        words = [Word(word.text, round(self._sent_s, 3), round(self._sent_s, 3)) for word in self._waiting]
-        self._waiting.clear()
+        self.sent_s = max(self.sent_s, audio_s)
+        words = []
+        while self._waiting:
+            word, start_s = self._waiting.popleft(), self.sent_s
+            self.sent_s += SHORTEST_WORD_S if _beats(word.spoken) else 0
+            words.append(Word(word.text, round(start_s, 3), round(self.sent_s, 3)))
         return words
 
     def _onset_s(self, word: Written, step: int) -> float:
@@ -113,25 +124,29 @@ class WordTimer:
         self._waiting: deque[Word] = deque()
         self._start_s = 0.0
         self._beats = 0.0
-        self._sent_s = 0.0
+        self._next_beat = self._pause_beats = 0.0
+        self.sent_s = 0.0
 
     @property
     def _beat_s(self) -> float:
         return self._heard_s / self._heard_beats
 
-    def begin(self, piece: Piece, start_s: float) -> None:
-        beat_s, at = self._beat_s, _LEAD_IN_BEATS
-        pause = 0.0
-        for word in piece.words:
+    def begin(self, start_s: float) -> None:
+        self._start_s, self._next_beat, self._pause_beats = start_s, _LEAD_IN_BEATS, 0.0
+
+    def extend(self, words: Sequence[Written]) -> None:
+        for word in words:
             if beats := _beats(word.spoken):
-                at, pause = at + pause, 0.0
-            self._waiting.append(Word(word.text, start_s + at * beat_s, start_s + (at + beats) * beat_s))
-            at += beats
+                self._next_beat, self._pause_beats = self._next_beat + self._pause_beats, 0.0
+                self._beats = self._next_beat + beats + _TAIL_BEATS
+            start_s = self._start_s + self._next_beat * self._beat_s
+            self._waiting.append(Word(word.text, start_s, start_s + beats * self._beat_s))
+            self._next_beat += beats
             if has_pause(word.spoken) or has_stop(word.spoken):
-                pause = _PAUSE_BEATS
-        self._start_s = start_s
-        # The rest of a word that was too long for one segment has sound but no words, and shows nothing of the pace.
-        self._beats = at + _TAIL_BEATS if piece.spoken and piece.words else 0.0
+                self._pause_beats = _PAUSE_BEATS
+
+    def skip(self, seconds: float) -> None:
+        """The estimates count from the first sound as it is."""
 
     def advance(self, audio_s: float, attended: Sequence[int] = ()) -> list[Word]:
         """The words to send before the audio that brings the turn to `audio_s`."""
@@ -154,9 +169,9 @@ class WordTimer:
 
     def _take(self, latest_s: float) -> Word:
         word = self._waiting.popleft()
-        start_s = max(self._sent_s, min(word.start, latest_s))
-        self._sent_s = max(start_s, min(word.end, latest_s))
-        return Word(word.text, round(start_s, 3), round(self._sent_s, 3))
+        start_s = max(self.sent_s, min(word.start, latest_s))
+        self.sent_s = max(start_s + (SHORTEST_WORD_S if word.end > word.start else 0), min(word.end, latest_s))
+        return Word(word.text, round(start_s, 3), round(self.sent_s, 3))
 
 
 def _sounded_chars(word: Written) -> int:

@@ -42,12 +42,19 @@ class VoiceLibrary:
     """Lives on the event loop. Every refusal is a SpeechError."""
 
     def __init__(
-        self, link: Link, directory: Path, aliases: Mapping[str, str], *, max_voices: int, max_reference_s: float
+        self,
+        link: Link,
+        directory: Path,
+        aliases: Mapping[str, str],
+        *,
+        max_voices: int,
+        max_reference_s: float,
+        trims: bool = True,
     ) -> None:
         self._link, self._info, self._built_in = link, link.description.info, link.description.voices
         self._store = VoiceStore(directory, max_voices)
         self._aliases = aliases
-        self._max_reference_s = max_reference_s
+        self._max_reference_s, self._trims = max_reference_s, trims
         self._clips: SharedWork[Encoded] = SharedWork()
         # A clip takes no seat until it speaks, but there is no use in preparing more of them than could.
         self._max_clips = max(link.description.seats + link.description.queued_turns, MAX_UPLOADS)
@@ -78,6 +85,8 @@ class VoiceLibrary:
         is_stock = target == name and _STOCK_VOICE.fullmatch(name)
         if (self.can_clone or not is_stock) and await self._on_disk(self._store.__contains__, target):
             return await self._stored(target)
+        if self.is_built_in(target.lower()):  # Qwen3-TTS's makers write their presets with capitals
+            return self._built_in[target.lower()]
         if is_stock:
             return await self.resolve("default")
         subject = "`voice` is" if target == name else f"`voice` is an alias of '{target}', which is"
@@ -148,7 +157,7 @@ class VoiceLibrary:
         rate, abandoned = self._info.reference_sample_rate, threading.Event()
         try:
             clip = await asyncio.wrap_future(
-                self._decoders.submit(read_clip, audio, rate, self._max_reference_s, abandoned)
+                self._decoders.submit(read_clip, audio, rate, self._max_reference_s, abandoned, trims=self._trims)
             )
         finally:
             abandoned.set()

@@ -11,6 +11,7 @@ import pytest
 from torch.testing import assert_close
 
 from streamtts.device.startup import default_voice
+from streamtts.session.waiting import Pace
 from tests.models.qwen3 import cases
 from tests.server.wire import PATIENT, connect
 from tests.serving import serving
@@ -22,10 +23,13 @@ FORMAT_1 = Path(__file__).parents[2] / "session" / "voices" / "format-1"
 @pytest.fixture(scope="module")
 def server_of(folder_of, tmp_path_factory):
     voices = shutil.copytree(FORMAT_1, tmp_path_factory.mktemp("qwen3") / "voices")
+    keys = {"voice_dir": voices, "timeouts": PATIENT, "fronts": 0, "trim_silence": False, "word_times": "estimated"}
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         patch.setattr(default_voice, "TAKES", 0)  # a random model has no good take to give
         yield cache(
-            lambda name: stack.enter_context(serving(model=folder_of(name), voice_dir=voices, timeouts=PATIENT))
+            lambda name, live_text="auto": stack.enter_context(
+                serving(model=folder_of(name), live_text=live_text, **keys)
+            )
         )
 
 
@@ -35,7 +39,19 @@ def float_wav(samples):
     return b"RIFF" + len(body).to_bytes(4, "little") + body
 
 
-@pytest.mark.parametrize("name", ["instructed", "dialect_abroad", "designed", "by_vector", "in_context"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "instructed",
+        "dialect_abroad",
+        "designed",
+        "by_vector",
+        "in_context",
+        "live_by_vector",
+        "live_in_context",
+        "live_in_context_long",
+    ],
+)
 async def test_a_turns_audio_equals_the_makers(server_of, recorded, name):
     turn = cases.TURNS[name]
     options = {"voice": turn.preset or "default", "description": turn.description, "language": turn.language[0]}
@@ -44,11 +60,26 @@ async def test_a_turns_audio_equals_the_makers(server_of, recorded, name):
             "audio": base64.b64encode(float_wav(cases.voice_clip())).decode(),
             "text": turn.transcript,
         }
-    async with connect(server_of(turn.model)) as wire:
+    async with connect(server_of(turn.model, *["always"] * turn.is_live)) as wire:
         # The second finds the voice's prefix cached, and its codec state.
         for heard in [await wire.speak(turn.text, temperature=0, **options) for _ in range(2)]:
             samples = heard.samples[: cases.MAX_FRAMES * FRAME : cases.SAMPLE_STRIDE] / 32768
             assert_close(samples, recorded[f"{name}.samples"].astype(float), atol=1e-4, rtol=0)
+
+
+async def test_a_sentence_that_starts_on_its_first_word_sounds_as_it_does_when_sent_whole(server_of, monkeypatch):
+    monkeypatch.setattr(Pace, "outruns", lambda *_: True)
+    first, *rest = ["user", "to", "the", "voice", "to", "the", "12."]
+    async with connect(server_of("1.7B-CustomVoice", "always")) as wire:
+        whole, turn = await wire.speak(" ".join([first, *rest])), await wire.start(f"{first} ", end=False)
+        await wire.until("audio", turn)
+        for word in rest:
+            await wire.send("text", turn, text=f"{word} ")
+            await wire.sync()
+        await wire.send("end", turn)
+        await wire.finish(turn)
+    assert turn.outcome == whole.outcome
+    assert_close(turn.samples, whole.samples, atol=2, rtol=0)
 
 
 async def test_a_voice_stored_in_format_1_is_cloned(server_of):

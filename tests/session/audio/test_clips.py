@@ -103,7 +103,7 @@ def test_floats_beyond_full_scale_are_brought_down():
 def test_a_clip_cut_mid_speech_gets_a_warning_and_a_pause_to_end_on(kind, seconds):
     clip = read(record(hum(seconds=seconds, pause_s=0), kind))
     assert "mid-speech" in clip.warnings[0]
-    assert not clip.samples[-4000:].any()
+    assert not clip.samples[-3200:].any()
 
 
 @pytest.mark.parametrize("samples", [0 * hum(), 0 * hum() + 0.3, hum() / 20000, np.eye(1, 36000, 900)[0]])

@@ -7,12 +7,18 @@ import av
 import numpy as np
 import pytest
 
-from streamtts.session.audio.containers import MP3_RATES, AudioFile, Container, contain, whole_file
+from streamtts.session.audio.containers import MP3_RATES, AudioFile, Container, contain
 from streamtts.session.audio.encodings import SAMPLE_BYTES, encode
 from tests.recordings import hum, play, similarity
 
 SPEECH = hum(seconds=3, pause_s=0)
 COMPRESSED = ["mp3", "opus", "aac", "flac"]
+
+
+def whole_file(audio, *arguments):
+    with AudioFile(file := io.BytesIO(), *arguments) as writer:
+        writer.write(audio)
+    return file.getvalue()
 
 
 async def contained(format, samples=SPEECH, rate=24000, encoding="pcm_s16le", chunks=37, before_chunk=None):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import soxr
 
-from streamtts.session.audio.containers import whole_file
 from streamtts.session.audio.encodings import SAMPLE_BYTES
 from streamtts.session.audio.stream import Converter
 from tests.recordings import play
+from tests.session.audio.test_containers import whole_file
 
 
 def tone(hz, seconds, rate):

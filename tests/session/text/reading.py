@@ -16,8 +16,8 @@ TAGGED = replace(
 LARGE = replace(TAGGED, joins_short_sentences=True, opening_description=True)
 
 
-def cut(pushes, info=PLAIN, **options):
-    segmenter, pieces = Segmenter(info, TurnOptions(**options)), []
+def cut(pushes, info=PLAIN, live=False, **options):
+    segmenter, pieces = Segmenter(info, TurnOptions(**options), live=live), []
     for text in pushes:
         segmenter.push(text)
         pieces += iter(segmenter.pop, None)

@@ -1,6 +1,7 @@
 import pytest
 
-from streamtts.session.text.lexer import MAX_HIDDEN_CHARS, WINDOW_CHARS
+from streamtts.session.text.hidden import MAX_ENCLOSED_CHARS
+from streamtts.session.text.lexer import WINDOW_CHARS
 from streamtts.session.text.packing import MAX_PAUSE_S
 from streamtts.session.text.segmenter import Segmenter
 from tests.session.text.reading import PLAIN, TAGGED, cut, drain, ready, spoken
@@ -22,7 +23,7 @@ def with_pauses(text, info=PLAIN, **options):
     ("text", "heard"),
     [
         ("It carries eight lanes [2][3].", "It carries eight lanes."),
-        ("It opened.[1, 2] See the data[4] here【4:0†source】.", "It opened. See the data here."),
+        ("It opened.[1, 2] See the data here【4:0†source】. [3]", "It opened. See the data here."),
         ("It is long ([1](https://example.com)).", "It is long."),
         ("The list is [1, 2], so x[1] is 2.", "The list is 1, 2, so x 1 is 2."),
         ("It prints [1, 2] and we get [3].", "It prints 1, 2 and we get 3."),
@@ -30,7 +31,22 @@ def with_pauses(text, info=PLAIN, **options):
         ("Type [1] for ids=[2, 3].", "Type 1 for ids=2, 3."),
         ("The <think> token comes first, and </think> last.", "The think token comes first, and last."),
         ("| Big | - | 5 |", "Big, 5"),
-        ("Scores [85, 90, 77] rose [4, 12].", "Scores 85, 90, 77 rose."),
+        ("Scores [85, 90, 77] rose [4, 12].", "Scores 85, 90, 77 rose 4, 12."),
+        (
+            "Then items[2] is empty, as are matrix[1][3] and slot [4].",
+            "Then items 2 is empty, as are matrix 1 3 and slot 4.",
+        ),
+        ("It has eight lanes.[2] It is “long.”[3][4]", "It has eight lanes. It is “long.”"),
+        (
+            'See [the map][map] or [this][1].\n\n[map]: https://example.com/a "A map"\nDone.',
+            "See the map or this. Done.",
+        ),
+        ("It is ~~very wrong~~ right, <del>no</del> really.", "It is right, really."),
+        (f"See ![chart](data:image/png;base64,{'Ab9+' * 500}). Bye.", "See chart. Bye."),
+        (f'See <img src="data:image/png;base64,{"Ab9+" * 500}"> it.', "See it."),
+        ("It is 10<sup>6</sup> or 12 m<sup>2</sup>, the 2<sup>nd</sup>.", "It is 10⁶ or 12 m², the 2nd."),
+        ("He said << come in >>. Go to File > Save as > Copy.", "He said come in. Go to File, Save as, Copy."),
+        ("Run <tool> with <details> first.", "Run with first."),
         ("Call sum([1, 2]) on rows [[1, 2], [3, 4]].", "Call sum(1, 2) on rows 1, 2, 3, 4."),
         ("Add a <script> tag, or a <p> element. End with </script>.", "Add a script tag, or a p element. End with."),
         ("<p> tagged</p> <b>block</b> it", "tagged. block it"),
@@ -86,10 +102,49 @@ def test_an_unclosed_tag_holds_back_a_bounded_amount(opener):
     assert "It is late." in ready(f"{opener} " + "It is late. " * (WINDOW_CHARS // 10))
 
 
-def test_an_unclosed_block_is_spoken_once_it_is_too_long_or_the_text_has_ended():
-    assert ready("<think>" + "It is late. " * 100) == []
-    assert "It is late." in ready("<think>" + "It is late. " * (MAX_HIDDEN_CHARS // 11))
-    assert spoken("<think>It is late.") == ["It is late."]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hi. <think>secret",
+        "Hi. <Think>secret</THINK >",
+        "Hi. <think>" + "secret " * MAX_ENCLOSED_CHARS + "</think>",
+        "`Hi.`<think>secret</think>",
+        "<think> token by token, secret</think>Hi.",
+        "<seed:think>secret</seed:think>Hi.[THINK]secret[/THINK]",
+        '<tool name="weather">secret</tool><tool_result>secret</tool_result>Hi.',
+        'Hi. <details type="reasoning">secret',
+        "Hi.<!-- secret --><style>secret</style>",
+    ],
+    ids=lambda text: text[:30],
+)
+def test_reasoning_and_tool_calls_are_neither_said_nor_sent_back_as_words(text):
+    for pushes in ([text], [text[at : at + 3] for at in range(0, len(text), 3)]):
+        pieces = cut(pushes)
+        assert [piece.spoken for piece in pieces if piece.spoken] == ["Hi."]
+        assert [word.text.strip("`") for piece in pieces for word in piece.words] == ["Hi."]
+
+
+@pytest.mark.parametrize(
+    ("text", "heard"),
+    [
+        ("First check the hours.</think>We open at nine.", "We open at nine."),
+        ("First.\n</THINK>\n\nWe open.", "We open."),
+        ("End it with </think> always.", "End it with always."),
+        ("Type `</think>` last.", "Type </think> last."),
+    ],
+)
+def test_a_first_message_may_hold_reasoning_whose_opening_tag_was_in_the_prompt(text, heard):
+    assert " ".join(piece.spoken for piece in cut([" ", text])) == heard
+
+
+def test_a_tag_that_may_be_a_placeholder_is_spoken_once_it_is_too_long_or_the_text_has_ended():
+    assert ready("<details>" + "It is late. " * 100) == []
+    assert "It is late." in ready("<details>" + "It is late. " * (MAX_ENCLOSED_CHARS // 11))
+
+
+def test_a_footnotes_mark_is_silent_and_hides_no_stop():
+    text = "They signed that spring.¹ Trade returned.<sup>2</sup> It grew."
+    assert spoken(text) == ["They signed that spring.", "Trade returned.", "It grew."]
 
 
 def test_prose_that_names_a_tag_does_not_wait_for_it_to_close():

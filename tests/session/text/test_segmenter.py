@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from streamtts.link.errors import SpeechError
-from streamtts.session.text.english.alphabet import check_text
 from streamtts.session.text.lexer import MAX_WORD_CHARS
+from streamtts.session.text.precheck import check_text
 from streamtts.session.text.segmenter import Segmenter
 from streamtts.session.text.sentences import FIRST_SEGMENT_CHARS
 from tests.session.text.reading import LARGE, LETTERS, PLAIN, TAGGED, cut, drain, ready, spoken
@@ -22,8 +22,10 @@ FRAGMENTS = [
     '<break time="0.3s"/>', "[2]", "&#x27;", "&amp", "$x$", "$$", "\\(", "\\)", "\\frac{1}{2}", "<<k|æ|t>>",
     "* * *", "a.", "b.", "2.", "«", "»", "now.Your", "(A calm man)", "[laughter]", "Press", "New", "York",
     "VIII", "code", "4417", "$ x", " $", "$a =",
+    "~~", "<sup>", "</sup>", "²", "][", "](data:", "]: http://", ">>", "*67",
 ]  # fmt: skip
 PRONUNCIATIONS = {"new york": "noo yawk", "word": "wurd wurd", "The": ""}
+HIDING = re.compile("</?think>|<!--|data:|http://")
 OTHER_SCRIPTS = ["好", "的", "。", "！", "，", "「", "」", "नमस्ते", "।", "مرحبا", "؟", "да"]
 
 
@@ -31,7 +33,8 @@ def random_texts(info, count):
     fragments = FRAGMENTS if info.letters_only else FRAGMENTS + OTHER_SCRIPTS
     for seed in range(count):
         rng = random.Random(seed)
-        yield rng, "".join(rng.choices(fragments, k=rng.randint(1, 120)))
+        # A closing tag that comes first hides what is before it, but only in a first message.
+        yield rng, "<think></think>" + "".join(rng.choices(fragments, k=rng.randint(1, 120)))
 
 
 @pytest.mark.parametrize("info", [PLAIN, LETTERS, LARGE], ids=["plain", "letters", "large"])
@@ -45,6 +48,7 @@ class TestAnyText:
 
     def test_every_word_comes_out_once_and_every_piece_fits(self, info):
         for rng, text in random_texts(info, 200):
+            text = HIDING.sub(" ", text)
             pieces = cut([text], info, pronunciations=rng.choice([{}, PRONUNCIATIONS]))
             written = "".join(word.text for piece in pieces for word in piece.words)
             assert "".join(written.split()) == "".join(text.split())
@@ -73,6 +77,8 @@ class TestAnyText:
         "Ask him—Dr. Lee knows.",
         "Write to ana@example.com today.",
         "1. Open the box.",
+        "Use torch.Tensor, or numpy.Array here.",
+        "Acme Inc. Chairman Lee sold hats etc. at noon.",
         "Use System.Console or Node.js at john.Smith@example.com.",
         "Er kommt am 9. Nov 2027, z. B. um acht.",
         "Vino la Sra. Ortega.",
@@ -91,6 +97,8 @@ def test_one_sentence_stays_one_segment(sentence):
     [
         ["We close at 5 p.m.", "Then we go home."],
         ["No.", "Not today."],
+        ["Pack socks, hats, etc.", "Lunch is at one."],
+        ["It weighs 5 lbs.", "Shipping is free."],
         ["It is 72°F.", "Expect rain."],
         ["The answer is no.", "20 people tried."],
         ["It costs 3.14.", "Pay now!"],
@@ -274,7 +282,7 @@ def test_structural_tokens_are_ordinary_text():
         (f"See [the docs](https://example.com/{'a' * 400}) now.", "See the docs now."),
         ("请看[文档](https://example.com)。", "请看文档。"),
         ("So 4 * 5 is 20, and 2*3 is *six*.", "So 4 × 5 is 20, and 2×3 is six."),
-        ("> _Use_ `my_name`, ~~not~~ <b>this</b>.", "Use my_name, not this."),
+        ("> _Use_ `my_name`, ~~not~~ <b>this</b>.", "Use my_name, this."),
         ("| Item | Cost |\n|---|--:|\n| Tea | 3 |\n\n---\nDone.", "Item, Cost. Tea, 3. Done."),
         ("Run:\n```bash\nmake test\n```\n* [x] Done[^1]", "Run: make test. Done"),
         ("Good👍🏽job 👨‍👩‍👧 ❤️‍🔥 🇫🇷 :) today.", "Good job today."),
@@ -309,7 +317,14 @@ def test_a_word_that_the_model_cannot_read_is_named(word, read):
 
 
 @pytest.mark.parametrize(
-    "text", ["Чай.", "<think>好</think>Chai.", '<sub alias="Chai">茶</sub>.', '<phoneme ph="tʃaɪ">Chai</phoneme>.']
+    "text",
+    [
+        "Чай.",
+        "<think>好</think>Chai.",
+        "Chai.<THINK>好",
+        '<sub alias="Chai">茶</sub>.',
+        '<phoneme ph="tʃaɪ">Chai</phoneme>.',
+    ],
 )
 def test_another_script_is_no_error_where_it_is_not_read(text):
     check_text(text, LETTERS, {"чай": "Chai"})

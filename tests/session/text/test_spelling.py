@@ -1,7 +1,7 @@
 import pytest
 
 from streamtts.session.text.segmenter import pieces
-from tests.session.text.reading import LETTERS, spoken
+from tests.session.text.reading import LETTERS, TAGGED, spoken
 
 
 def said(text):
@@ -169,3 +169,40 @@ def test_a_text_with_no_final_stop_is_given_one(text, segment):
 @pytest.mark.parametrize("form", ["{}", "${}", "{}th", "0.{}", "{} km", "${} million"])
 def test_a_huge_number_is_read_digit_by_digit(form):
     assert said(form.format("7" * 5000)).split().count("seven") == 5000
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("We close Mar-May.", "We close March to May."),
+        ("From Jan. – Mar. we close.", "From January to March we close."),
+        ("It runs June—August, Mon to Fri.", "It runs June to August, Monday to Friday."),
+        ("Order #A7X-4492.", "Order number ay seven ex, four four nine two."),
+        ("Your ticket is 48213.", "Your ticket is four eight two one three."),
+        ("Your order is 15000 units.", "Your order is fifteen thousand units."),
+        ("Bring two I9s and W-6s.", "Bring two I nines and double-you sixes."),
+        ("It is 12,5 degrees, or 3,25%.", "It is twelve point five degrees, or three point two five percent."),
+        ("Use 10 kΩ or 1 Ω.", "Use ten kilohms or one ohm."),
+        ("So 1.5m people ran 100m.", "So one point five million people ran one hundred meters."),
+        ("Buy two 10m cables.", "Buy two ten meters cables."),
+        ("On 5 March Dr. Lee came.", "On the fifth of March doctor Lee came."),
+        ("It is 10<sup>6</sup>.", "It is ten to the power of six."),
+        ("It is 12 m<sup>2</sup>.", "It is twelve square meters."),
+    ],
+)
+def test_ranges_identifiers_units_and_titles(text, said):
+    assert " ".join(spoken(text, LETTERS)) == said
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("Zoë pays $3.14 (12%).", "Zoë pays three dollars and fourteen cents (twelve percent)."),
+        ("It is 10:05:30.", "It is ten oh five and thirty seconds."),
+        ("NASA's 5-year plan — “好” — is 2½ km.", "NASA's five-year plan — “好” — is two and a half kilometers."),
+        ("<|emotion:awe|>It is 1999.", "<|emotion:awe|>It is nineteen ninety-nine."),
+    ],
+)  # fmt: skip
+def test_spell_out_gives_any_model_the_words_and_leaves_the_rest(text, said):
+    assert " ".join(spoken(text, TAGGED, spell_out=True)) == said
+    assert " ".join(spoken(text, TAGGED)) == text

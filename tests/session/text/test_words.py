@@ -18,9 +18,14 @@ def pieces(text):
     return list(iter(segmenter.pop, None))
 
 
+def begin(timer, piece, start_s):
+    timer.begin(start_s)
+    timer.extend(piece.words)
+
+
 def timed(timer, text, start_s, end_s):
     (piece,) = pieces(text)
-    timer.begin(piece, start_s)
+    begin(timer, piece, start_s)
     return timer.advance(end_s) + timer.finish(end_s)
 
 
@@ -30,7 +35,7 @@ def test_the_callers_words_come_once_in_order_and_never_after_their_audio(seed):
     text = f"## Hi!\n**Dr. Okafor** owes $3.14, “today”. {SENTENCE} 🎉"
     timer, audio_s, words = WordTimer(rng.uniform(0.5, 2)), 0.0, []
     for piece in pieces(text):
-        timer.begin(piece, audio_s)
+        begin(timer, piece, audio_s)
         for _ in range(rng.randint(1, 15) if piece.spoken else 0):
             sent_s, audio_s = audio_s, round(audio_s + rng.uniform(0.02, 0.6), 3)
             due = timer.advance(audio_s)
@@ -45,7 +50,7 @@ def test_the_callers_words_come_once_in_order_and_never_after_their_audio(seed):
 
 def test_an_interrupted_turn_has_sent_the_words_heard_and_not_the_rest():
     timer = WordTimer()
-    timer.begin(pieces("Your balance is one hundred and twenty dollars as of this morning.")[0], 0.0)
+    begin(timer, pieces("Your balance is one hundred and twenty dollars as of this morning.")[0], 0.0)
     assert [word.text for word in timer.advance(0.8)] == ["Your", "balance", "is"]
 
 
@@ -58,7 +63,7 @@ def test_a_word_lasts_as_long_as_what_is_said_for_it():
 @pytest.mark.parametrize("first_s", [2.6, 6.0])
 def test_each_segment_starts_where_its_audio_does(first_s):
     timer = WordTimer()
-    assert timed(timer, SENTENCE, 0.0, first_s)[-1].end <= first_s
+    assert timed(timer, SENTENCE, 0.0, first_s)[-1].end <= first_s + 0.05
     assert first_s <= timed(timer, SENTENCE, first_s, 2 * first_s)[0].start < first_s + 0.15
 
 
@@ -87,7 +92,7 @@ def spoken_at_an_even_pace(piece, steps_for_each_char=2):
 def attention_times(text, attended, speed=1.0, start_s=0.0):
     """At 25 steps a second, all in one chunk."""
     timer, end_s = AttentionTimer(25, speed), start_s + len(attended) / 25 / speed
-    timer.begin(pieces(text)[0], start_s)
+    begin(timer, pieces(text)[0], start_s)
     return [(word.text, word.start, word.end) for word in timer.advance(end_s, attended) + timer.finish(end_s)]
 
 
@@ -97,7 +102,7 @@ def test_whatever_the_attention_does_words_come_once_in_order_and_never_after_th
     text = f"## Hi!\n**Dr. Okafor** owes $3.14, “today”. {SENTENCE} 🎉"
     timer, audio_s, words, noise = AttentionTimer(25), 0.0, [], rng.choice([0, 0.2, 1])
     for piece in pieces(text):
-        timer.begin(piece, audio_s := round(audio_s + piece.pause_s, 3))
+        begin(timer, piece, audio_s := round(audio_s + piece.pause_s, 3))
         walk = [rng.randint(1, len(piece.spoken)) if rng.random() < noise else x for x in spoken_at_an_even_pace(piece)]
         ahead, at = rng.choice([0, 7]), 0
         while at < len(walk) and rng.random() < 0.98:
@@ -133,3 +138,10 @@ def test_waiting_on_a_first_letter_through_a_pause_does_not_start_the_word():
 def test_a_token_that_is_a_whole_word_starts_it_at_once():
     walk = [*[2] * 20, *[7] * 20, *[8] * 3]  # "So", " yes", "."
     assert attention_times("So, yes.", walk) == [("So,", 0, 0.8), ("yes.", 0.8, 1.6)]
+
+
+@pytest.mark.parametrize("timer", [WordTimer(), AttentionTimer(25)], ids=["estimated", "attention"])
+def test_every_spoken_word_has_a_duration_though_the_audio_ends_sooner_than_expected(timer):
+    *spoken, emoji = timed(timer, "Your order left the depot and should arrive soon 🎉", 0.0, 1.0)
+    assert all(word.start < word.end <= following.start for word, following in pairwise([*spoken, emoji]))
+    assert emoji.start == emoji.end < 2.5

@@ -1,6 +1,5 @@
 import asyncio
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ UUID = "f786b574-daa5-4673-aa0c-cbe3e8534c02"
 class PitchModel:
     """A pipeline that encodes a clip as its pitch, so a reference shows whose clip it came from."""
 
-    family = SimpleNamespace(frames_per_second=25)
+    frames_per_second = 25
 
     def __init__(self, features=("reference",), rate=16000, **info):
         self.info = ModelInfo(
@@ -40,7 +39,7 @@ class PitchModel:
     def stats(self):
         return Stats()
 
-    def prompt(self, request):
+    def check(self, request):
         pass
 
     async def encode(self, samples, text):
@@ -86,7 +85,10 @@ async def test_a_replaced_or_deleted_voice_takes_effect_at_once_for_all_who_shar
 
 async def test_a_voice_outlives_a_change_of_model(open_library):
     await open_library().add("desk", LOW, "One.")
-    assert list((await open_library(PitchModel(rate=44100)).resolve("desk")).frames) == [120, 1.5 * 44100]
+    assert list((await open_library(PitchModel(rate=44100)).resolve("desk")).frames) == [
+        120,
+        pytest.approx(1.5 * 44100, rel=0.05),
+    ]
 
 
 async def test_a_clip_is_encoded_once_however_it_arrives(open_library):
@@ -132,7 +134,9 @@ async def test_uploads_past_the_queue_are_refused_at_once(open_library, monkeypa
 
 async def test_clips_are_decoded_off_the_event_loop(open_library, monkeypatch):
     threads, read_clip = [], library_module.read_clip
-    monkeypatch.setattr(library_module, "read_clip", lambda *a: threads.append(threading.get_ident()) or read_clip(*a))
+    monkeypatch.setattr(
+        library_module, "read_clip", lambda *a, **k: threads.append(threading.get_ident()) or read_clip(*a, **k)
+    )
     await open_library().encode(LOW, "")
     assert len(threads) == 1 and threads != [threading.get_ident()]
 

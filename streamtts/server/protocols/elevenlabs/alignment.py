@@ -16,7 +16,8 @@ _SPACES = re.compile(r"\s*")
 class Characters:
     """Gathers them until they are taken, each as a `Word` of its own.
 
-    Given the turn's whole text, they spell it exactly. Otherwise a space follows each word, which Pipecat waits for.
+    Given the turn's whole text, they spell it exactly, with spaces in place of what is hidden. Otherwise a space
+    follows each word, which Pipecat waits for.
     """
 
     def __init__(self, text: str | None = None) -> None:
@@ -36,14 +37,14 @@ class Characters:
             if start >= 0:
                 spaces = _SPACES.match(self._text, start + len(word.text))
                 assert spaces
-                self._spell(self._text[self._spelled_chars : start], self._end_s, word.start)
+                self._spell(_blanked(self._text[self._spelled_chars : start]), self._end_s, word.start)
                 self._spell(word.text, word.start, word.end)
                 self._spell(spaces[0], word.end, word.end)
                 self._spelled_chars = spaces.end()
 
     def finish(self) -> None:
         """Adds what follows the last word."""
-        self._spell((self._text or "")[self._spelled_chars :], self._end_s, self._end_s)
+        self._spell(_blanked((self._text or "")[self._spelled_chars :]), self._end_s, self._end_s)
 
     def take(self) -> list[Word]:
         taken, self._waiting = self._waiting, []
@@ -54,6 +55,10 @@ class Characters:
         edges = [round(start_s + index * step_s, 3) for index in range(len(text) + 1)]
         self._waiting += map(Word, text, edges, edges[1:])
         self._end_s = end_s
+
+
+def _blanked(text: str) -> str:
+    return re.sub(r"\S", " ", text)
 
 
 class Pieces:

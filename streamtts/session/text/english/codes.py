@@ -20,12 +20,15 @@ _STATE_NAMES = (
 _STATES = {state[:2]: state[3:] for state in _STATE_NAMES.split(",")}
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _STREET = r"(?i:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|Drive|Ln|Lane|Way|Ct|Hwy|Pkwy|Expy)\b"
+# "St" and "Dr" are titles before a name.
+_NO_NAME = rf"(?!\.?\s(?!{SENTENCE_STARTER}|Apt\b|Suite\b|Ste\b|Unit\b)\p{{Lu}}\p{{Ll}})"
+_NUMBERED_THING = r"order|account|confirmation|reference|tracking|ticket|case|invoice|policy|booking|serial|card|member"
 _PATH = r"(?:/[^\s<>\"”]*[\w/])?"
 # What a number follows when it is a code. The second kind needs more: "order 1250 units" has none.
 _CODE_WORD = (
     r"\b(?i:(?:code|pin|otp|passcode|password|zip|cvv|id|ext|extension|dial|star|last (?:four|4)(?: digits)?"
     r"|end(?:ing|s(?= \w++ \d{4}\b)) (?:in(?! (?:19|20)\d\d\b)|with))"
-    r"|(?:order|account|confirmation|reference|tracking|ticket|case|invoice|policy|booking|serial|card|phone|member)"
+    rf"|(?:{_NUMBERED_THING}|phone)"
     r"\s++(?:number|no\.|#))(?:\s++(?:is|was|are|number))?:?\s*+#?"
 )
 _COUNTED = r"(?:second|minute|hour|day|week|month|year|time|word|character|line|dollar)s\b"
@@ -72,9 +75,9 @@ ADDRESSES = Rules(
          rf"|(?<={_STREET}\.?,\s[\w\s]{{1,30}},\s..)\b)", lambda match: _STATES[match[0]]),
         (rf"\b\d{{5}}(?<=\b{any_of([*_STATES.values(), 'ID', 'IN'])},?\s\d++)(?:-\d{{4}})?\b(?!\s\p{{Ll}}++s\b)",
          _groups),
-        (rf"(?<=\p{{Lu}}\p{{Ll}}++\s)St\b(?!\.?\s(?!{SENTENCE_STARTER})\p{{Lu}})", "Street"),
+        (rf"(?<=\p{{Lu}}\p{{Ll}}++\s)St\b{_NO_NAME}", "Street"),
         (r"(?<=\d(?:st|nd|rd|th)\s)[Ss]t\b", "Street"),
-        (r"(?<=[\d\s]\s(?:\p{Lu}\p{Ll}++\s){1,2})Dr\b", "Drive"),
+        (r"(?<=[\d\s]\s(?:\p{Lu}\p{Ll}++\s){1,2})Dr\b" + _NO_NAME, "Drive"),
         (r"(?<=\bStreet|\bDrive)\.(?=,|\s\p{Ll})", ""),
     ]
 )  # fmt: skip
@@ -88,6 +91,9 @@ CODES = Rules(
         (rf"\b(?![1-5]00\b(?<=(?i:error|status) code \d++))"
          rf"\d{{2,}}+(?<={_CODE_WORD}\d++)(?<=\d{{3}}|star\s++\d++)(?:[\-\s]\d{{3,}}+)*+"
          rf"(?![\w%]|[.,]\d|\s(?:{MEASURE}|{_COUNTED}))", _groups),
+        # An amount this long would have a comma in it, or say what it counts.
+        (rf"\b\d{{5,}}+(?<=\b(?i:{_NUMBERED_THING})(?:\s(?:is|was))?:?\s\d++)(?![\w%]|[.,]\d|\s(?:{MEASURE}|\w\w\w++(?<=s)))",
+         _groups),
         (r"\b40([13])\(?([kb])\b\)?", lambda match: say(f"four oh {name_letters(match[1] + match[2])}")),
         # Letters and digits that take turns, or a few letters and a long number. "B12" and "4x4" are neither.
         (r"(?<![\w\-.])(?=(?:[A-Za-z\d]++-)*?(?:[A-Z]*+\d++[A-Z]{1,3}\d|[A-Z]{1,3}\d++[A-Z]|(?:\d++[a-wyz]{1,2}){2}\d"

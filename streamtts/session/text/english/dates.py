@@ -49,9 +49,18 @@ def _time(match: Match) -> str:
     return say(f"{words(hour)} {said}" + (f" and {words(second)} second{'s' * (second > 1)}" if second else ""))
 
 
-def _decade(match: Match) -> str:
-    return say(re.sub("y$", "ie", words(match[1], "year")) + "s")
+def _plural(match: Match) -> str:
+    return say(re.sub("x$", "xe", re.sub("y$", "ie", words(match[1], "year"))) + "s")
 
+
+_NAMED_MONTH = rf"\b({_MONTH}|{any_of(SHORT_MONTHS)})\b"
+MONTH_RANGES = Rules(
+    [
+        (rf"{_NAMED_MONTH}\.? ?(?:[\-–—]|to|through|thru) ?{_NAMED_MONTH}(?:\.(?= [\p{{Ll}}\d]))?",
+         lambda match: " to ".join(_BY_STEM[month[:3].lower()] for month in match.groups())),
+        (r"\b(Q[1-4]|H1) ?[\-–—] ?(?=Q[1-4]\b|H2\b)", r"\1 to "),
+    ]
+)  # fmt: skip
 
 DATES = Rules(
     [
@@ -70,7 +79,8 @@ DATES = Rules(
         (rf"{START}\b(1[0-2]|0?[1-9])\.(?=[0-5]\d\s?{MERIDIEM})", r"\1:"),
         (rf"(?<![\d:])(?<hour>2[0-4]|[01]?\d):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d))?(?!\d)"
          rf"(?=\s?(?<meridiem>{MERIDIEM}))?", _time),
-        (rf"(?<![\w,.])(?!(?<=\b{_BEFORE_SECONDS}\s)[2-69]0s)'?([12]\d\d0|[2-9]0)'?s\b", _decade),
+        (rf"(?<![\w,.])(?!(?<=\b{_BEFORE_SECONDS}\s)[2-69]0s)'?([12]\d\d0|[2-9]0)'?s\b", _plural),
+        (r"(?<=\b[A-Z]{1,4})-?([1-9]\d{0,3})s\b", _plural),  # two W-2s
         # A range of days, while its ends are still digits.
         (rf"[\-–](?<=(?<![\w\-.,:])(\b{_MONTH}\s)?{_DAY}{_NTH}?.)(?={_DAY}{_NTH}?\b(?(1)|\s{_MONTH}\b))", say("to")),
         (rf"{START}\b(?<=(\b[Tt]he\s)?)({_DAY}){_NTH}?(?=(?:\s++to\s++{_DAY}{_NTH}?()|)\s{_MONTH}\b)",

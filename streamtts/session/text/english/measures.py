@@ -32,6 +32,8 @@ _UNITS = {
     "kHz": "kilohertz", "MHz": "megahertz", "GHz": "gigahertz", "W": "watt+", "kW": "kilowatt+", "MW": "megawatt+",
     "GW": "gigawatt+", "kWh": "kilowatt hour+", "mAh": "milliamp hour+", "V": "volt+", "hp": "horsepower",
     "dB": "decibel+", "°C": "degree+ celsius", "°F": "degree+ fahrenheit", "°": "degree+", "¢": "cent+",
+    "mA": "milliamp+", "mV": "millivolt+", "kV": "kilovolt+", "Wh": "watt hour+", "kJ": "kilojoule+",
+    "μF": "microfarad+", "nF": "nanofarad+", "pF": "picofarad+",
     "μm": "micrometer+", "μg": "microgram+", "μs": "microsecond+",
 }  # fmt: skip
 # People write these in any case. For the rest, another case is another unit or a word.
@@ -93,6 +95,11 @@ MEASURES = Rules(
         (rf"\b({any_of(_CURRENCY_CODES)})\s?(?=\d)", lambda match: _CURRENCY_CODES[match[1]]),
         (rf"(?<=[€₽]){_EUROPEAN}|{START}{_EUROPEAN}(?=\s?(?:[€₽]|EUR))|(?<=[$£])(?<whole>\d++),(?<cents>\d\d)(?![\d,])",
          lambda match: f"{match['whole'].replace('.', '')}.{match['cents']}"),
+        # A comma is a decimal point where no group of three follows it, and something is being measured.
+        (rf"(?<={START}\d++),(?=\d\d?\s?(?:%|{MEASURE}|percent|{_SCALE}|\p{{Ll}}{{3,}}+(?<=[^s]s)))", "."),
+        (rf"(?<={START}\b[\d.,]*\d)(?<!{_CURRENCY}[\d.,]++|\b(?:[Aa]n?|[Tt]he|two|three|four|\d++)\s[\d.,]++)"
+         r"(?:[mMkKB]|bn)(?=\s(?:people|men|women|children|\p{Ll}{3,}+(?<=[^s]s))\b)",
+         lambda match: f" {_SCALES[match[0].lower()]}"),
         (rf"(?<=€){_DOTTED}|{START}{_DOTTED}(?=\s?(?:€|EUR))", lambda match: match[0].replace(".", ",")),
         (rf"(?<![\w.,]|{_CURRENCY})({NUMBER}(?:[\-–]{NUMBER})?(?:\s{_SCALE})?)\s?({_CURRENCY}|(?:USD|EUR|GBP|INR)\b)(?!\d)",
          lambda match: _CURRENCY_CODES.get(match[2], match[2]) + match[1]),

@@ -1,12 +1,12 @@
-"""Spells text out for a model that reads only a to z and a little punctuation: the rules, in order."""
+"""Puts numbers, dates, units and symbols into English words: the rules, in order."""
 
 import re
 
 from streamtts.session.text.english.abbreviations import LEADING, MONTHS, NUMBERED, SENTENCE_STARTER, TRAILING, UNITS
-from streamtts.session.text.english.alphabet import TO_ASCII, name_symbol
+from streamtts.session.text.english.alphabet import NUMERALS, TO_ASCII, name_symbol
 from streamtts.session.text.english.characters import name_letters
 from streamtts.session.text.english.codes import ADDRESSES, CODES
-from streamtts.session.text.english.dates import DATES
+from streamtts.session.text.english.dates import DATES, MONTH_RANGES
 from streamtts.session.text.english.measures import MEASURES, RANGES
 from streamtts.session.text.english.numbers import NUMBERS, ROMAN_NUMERALS, say
 from streamtts.session.text.patterns import Match, Pattern, any_of
@@ -68,7 +68,8 @@ def _capitals(match: Match) -> str:
 
 _SHORT_FORMS = Rules(
     [
-        (rf"{_WEEKDAY}\.? ?[\-–] ?{_WEEKDAY}", lambda match: f"{_WEEKDAYS[match[1]]} to {_WEEKDAYS[match[2]]}"),
+        (rf"{_WEEKDAY}\.? ?(?:[\-–—]|to|through|thru) ?{_WEEKDAY}",
+         lambda match: f"{_WEEKDAYS[match[1]]} to {_WEEKDAYS[match[2]]}"),
         (rf"\b({any_of(NUMBERED)})\.(?=\s?\d)", lambda match: say(NUMBERED[match[1]])),
         (rf"\b({any_of(MONTHS)})\.(?=\s\p{{Ll}})", lambda match: MONTHS[match[1]]),
         (rf"\b({any_of(LEADING)})(?:\.|\b(?<=Mr|Mrs|Ms|vs))", lambda match: say(LEADING[match[1]])),
@@ -79,13 +80,13 @@ _SHORT_FORMS = Rules(
         (r"\b([A-Z]{1,2})&([A-Z]{1,2})\b", lambda match: say(f"{name_letters(match[1])} and {name_letters(match[2])}")),
         (r"~(?=\p{Sc}?\d)", say("about")),
         (r"(?<=\b[A-G])#", say("sharp")),
-        (r"#(?=\d)", " number "),
+        (r"#(?=[A-Z]{0,4}-?\d)", " number "),
         (r"\bw/(?!\S)", "with"),
         (r"(?<=\band)/(?=or\b)", " "),
         (rf"/(?=(?:{_PERIOD})\b)", say("per")),
         (r"(?<=\d\s?)([AaPp])([Mm])\b", r"\1.\2"),
         # Beside a digit or an operator, this is no article.
-        (r"\bA(?=\d)|(?<=\d)[Aa]\b(?!\.[Mm])|\b[Aa](?=[²³]| ?[+=×÷−<>≤≥^] )", say("ay")),
+        (r"\bA(?=\d{1,3}+(?![A-Z\d]))|(?<=\d)[Aa]\b(?!\.[Mm])|\b[Aa](?=[²³]| ?[+=×÷−<>≤≥^] )", say("ay")),
     ]
 )  # fmt: skip
 _LETTERS_AND_SYMBOLS = Rules(
@@ -105,18 +106,27 @@ _LETTERS_AND_SYMBOLS = Rules(
         (r"[,.;:!?](?=[A-Za-z])", r"\g<0> "),
     ]
 )  # fmt: skip
+# For a model that reads any letter, and all punctuation.
+_SYMBOLS_ALONE = Rules(
+    [
+        (any_of(_SYMBOLS.keys() - {"/", "\\"}), lambda match: say(_SYMBOLS[match[0]])),
+        (r"(?<=[(\[“]) ++| ++(?=[)\]”]|-\w|['’]s\b)|(?<=\w-) ++", ""),
+    ]
+)
 _PLAIN = Pattern(r"(?:(?:[A-Za-z][a-z]++(?:['\-][a-z]++)?|a(?!\.)|I(?= [a-z]))[,;:!?]?(?:[ \n]|\.?$)|[ \n])*+")
-_SHORT_FORM = Pattern(rf"\b{any_of([*LEADING, *TRAILING, 'hwy'])}\b|\b\p{{Lu}}\w++ I\b")
+_SHORT_FORM = Pattern(rf"\b{any_of([*LEADING, *TRAILING, *MONTHS, *_WEEKDAYS, 'hwy'])}\b|\b\p{{Lu}}\w++ I\b")
 
 
-def spell(passage: Passage) -> None:
+def spell(passage: Passage, *, letters_only: bool) -> None:
+    """With `letters_only`, all that is left is the letters a to z and a little punctuation."""
     if _PLAIN.fullmatch(passage.text) and not _SHORT_FORM.search(passage.text):
         return
     if not passage.text.isascii():
-        passage.rewrite(TO_ASCII)
-    for rules in (ADDRESSES, ROMAN_NUMERALS, _SHORT_FORMS):
+        for rules in (NUMERALS, TO_ASCII) if letters_only else (NUMERALS,):
+            passage.rewrite(rules)
+    for rules in (ADDRESSES, ROMAN_NUMERALS, MONTH_RANGES, _SHORT_FORMS):
         passage.rewrite(rules)
     if any(map(str.isdigit, passage.text)):
         for rules in (RANGES, DATES, CODES, MEASURES, NUMBERS):
             passage.rewrite(rules)
-    passage.rewrite(_LETTERS_AND_SYMBOLS)
+    passage.rewrite(_LETTERS_AND_SYMBOLS if letters_only else _SYMBOLS_ALONE)
