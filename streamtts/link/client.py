@@ -70,13 +70,20 @@ class Link:
         return self._call(messages.Speak(request))
 
     async def open_socket(self) -> Job:
-        return await self._hold(messages.OpenSocket())
+        job = self._call(messages.OpenSocket())
+        try:
+            await job.next_event()
+        except BaseException:
+            job.cancel()
+            raise
+        return job
 
-    async def open_turn(self) -> Job:
-        return await self._hold(messages.OpenTurn())
+    def open_turn(self) -> Job:
+        """Like a seat's job, its first event is the grant."""
+        return self._call(messages.OpenTurn())
 
-    async def take_seat(self, key_name: str, *, resuming: bool) -> Job:
-        return await self._hold(messages.TakeSeat(key_name, resuming))
+    def take_seat(self, key_name: str, *, resuming: bool) -> Job:
+        return self._call(messages.TakeSeat(key_name, resuming))
 
     async def encode(self, clip: messages.Encode) -> Encoded | None:
         return await self._ask(clip)
@@ -111,12 +118,3 @@ class Link:
     async def _ask(self, body: Any) -> Any:
         with self._call(body) as job:
             return await job.next_event()
-
-    async def _hold(self, body: Any) -> Job:
-        job = self._call(body)
-        try:
-            await job.next_event()
-        except BaseException:
-            job.cancel()
-            raise
-        return job

@@ -44,7 +44,8 @@ class Flow:
         patience = Patience.of(config.timeouts, options.text_wait_s)
         self._inbox = Inbox(segmenter, patience, model.frames_per_second * options.speed, now_s())
         self.track = Track(model, options, emit, lambda: playout.late_s(now_s()), trims_silence=config.trims_silence)
-        self.speaker = Speaker(resources, options, self.track, emit, self._inbox.read_ahead)
+        self.read_ahead = self._inbox.read_ahead
+        self.speaker = Speaker(resources, options, self.track, emit, self.read_ahead)
         # When there was first something to say.
         self.speakable_at_s: float | None = None
         self._input_came = asyncio.Event()
@@ -67,6 +68,8 @@ class Flow:
                 await self._say(item)
             silent_items = 0 if isinstance(item, Piece) and item.spoken else silent_items + 1
             if silent_items and not silent_items % (SILENT_BOUT if self.speaker.segments else OPENING_BOUT):
+                if not self.speaker.segments:
+                    self._lease.give_up_seat()
                 await self._resources.rest()
         self.track.flush()
 

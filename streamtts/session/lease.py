@@ -1,5 +1,8 @@
 """What one turn holds of the server: its place among the open turns, a seat while it speaks, and memory."""
 
+import asyncio
+from collections.abc import Callable
+
 from streamtts.link.client import Job
 from streamtts.link.errors import SpeechError
 from streamtts.session.budget import BYTES_PER_CHAR, Holding
@@ -23,22 +26,32 @@ class Lease:
         )
         self._place: Job | None = None
         self._seat: Job | None = None
+        self._is_seated = False
         self._clip_bytes = len(options.reference.audio) if options.reference else 0
         entries = options.pronunciations.items()
         lexicon_bytes = sum(BYTES_PER_ENTRY + BYTES_PER_CHAR * len(written + spoken) for written, spoken in entries)
         self._input = Holding(resources.input)
         self._input.resize(self._clip_bytes + lexicon_bytes)
 
-    async def take_place(self) -> None:
-        self._place = await self._link.open_turn()
+    async def take_place(self, meanwhile: Callable[[], object], *, with_seat: bool) -> None:
+        """Each answer takes half a millisecond, so a turn that is about to speak asks for its seat at the same time."""
+        self._place = self._link.open_turn()
+        if with_seat:
+            self._seat = self._link.take_seat(self._key_name, resuming=False)
+            await asyncio.sleep(0)  # the calls leave
+            meanwhile()
+        await self._place.next_event()
 
     async def take_seat(self, *, resuming: bool) -> None:
-        self._seat = self._seat or await self._link.take_seat(self._key_name, resuming=resuming)
+        if not self._is_seated:
+            self._seat = self._seat or self._link.take_seat(self._key_name, resuming=resuming)
+            await self._seat.next_event()
+            self._is_seated = True
 
     def give_up_seat(self) -> None:
         if self._seat:
             self._seat.cancel()
-            self._seat = None
+        self._seat, self._is_seated = None, False
 
     def add_text(self, chars: int) -> None:
         self.chars += chars

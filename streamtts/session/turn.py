@@ -145,7 +145,9 @@ class Turn:
         ending: Done | Error
         flow, has_own_voice = self._flow, options.voice != "default" or options.reference is not None
         try:
-            await self._lease.take_place()
+            # Any other voice may have to be encoded first, and a turn holds no seat for that.
+            is_ready = not options.reference and self._resources.voices.is_built_in(options.voice)
+            await self._lease.take_place(flow.read_ahead, with_seat=is_ready and self._lease.chars > 0)
             flow.speaker.voice = await self._resolve_voice(options)
             del options
             self._lease.drop_clip()

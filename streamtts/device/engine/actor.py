@@ -14,6 +14,9 @@ from streamtts.link.speech import Stats
 
 log = logging.getLogger(__name__)
 
+# How long the vocoder has the GPU and the GIL to itself for an urgent frame: about what one decode takes.
+HEAD_START_S = 0.0015
+
 
 class Engine(Actor[Request | Grown | Drop, StepOutput]):
     name = "engine"
@@ -41,7 +44,8 @@ class Engine(Actor[Request | Grown | Drop, StepOutput]):
         self._admit()
         batch = self.scheduler.next_batch()
         flight = self._launch(batch) if batch else None
-        if self.lookahead:
+        is_urgent = self.lookahead and self._is_urgent(batch)
+        if self.lookahead and not is_urgent:
             flight, self._flight = self._flight, flight
         output = StepOutput(self._opened, [], np.empty(0), [], [], 0.0)
         if flight is not None:
@@ -50,9 +54,17 @@ class Engine(Actor[Request | Grown | Drop, StepOutput]):
         self._publish_stats()
         if output.opened or output.step_s or output.ended:
             self.outbox.put(output)
+        if is_urgent:
+            time.sleep(HEAD_START_S)
         if not self.scheduler.running:
             self.scheduler.audit()
         return bool(batch or flight)  # with neither, whatever is running is waiting for text
+
+    def _is_urgent(self, batch: Batch | None) -> bool:
+        """Whether the step gives a turn its first audio, and no other request is running that a pause would delay."""
+        if not batch or self._flight or batch.decoding or len(self.scheduler.running) > 1 or self.runner.lm.delay_steps:
+            return False
+        return bool(batch.steps) and batch.sequences[0].request.dry_at_s is None
 
     def _admit(self) -> None:
         while request := self.scheduler.next_waiting():
