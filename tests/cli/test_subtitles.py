@@ -15,7 +15,7 @@ def timed(text, start_s=0.0):
 
 def test_a_cue_ends_with_its_sentence_or_at_a_pause():
     words = timed("Ask Dr. J. Lee.” Then") + timed("你好， 世界。 Go", 3661)
-    assert list(srt(words)) == [
+    assert list(srt([words])) == [
         "1\n00:00:00,000 --> 00:00:01,000\nAsk Dr. J. Lee.”\n\n",
         "2\n00:00:01,000 --> 00:00:01,250\nThen\n\n",
         "3\n01:01:01,000 --> 01:01:01,500\n你好，世界。\n\n",
@@ -39,7 +39,7 @@ def test_markup_that_is_not_heard_is_not_shown(written, shown):
     words, at_s = [], 0
     for word in (word for piece in pieces(written, info) for word in piece.words):
         words.append(Word(word.text, at_s, at_s := at_s + any(map(str.isalpha, word.spoken)) / 4))
-    assert [cue.splitlines()[2] for cue in srt(words)] == [shown]
+    assert [cue.splitlines()[2] for cue in srt([words])] == [shown]
 
 
 @pytest.mark.parametrize(("render", "ending"), [(srt, "srt"), (vtt, "vtt")])
@@ -48,7 +48,7 @@ def test_ffmpeg_reads_back_every_word_as_text_in_short_cues(render, ending, tmp_
     vocabulary = ["a", "longer", "well-known", "end.", "<i>", "-->", "R&D", "&lt", *["word", "another"] * 9]
     words = timed(" ".join(rng.choices(vocabulary, k=400)))
     path = tmp_path / f"out.{ending}"
-    path.write_text("".join(render(words)), "utf-8")
+    path.write_text("".join(render([words])), "utf-8")
     read, end_ms = [], 0
     with av.open(str(path)) as file:
         for packet in file.demux():

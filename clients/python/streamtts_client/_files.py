@@ -9,19 +9,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+STDOUT = Path("/dev/stdout")
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe or a device must be written to, never replaced. So must standard output, even when it is a file."""
+    return path == STDOUT or (path.exists() and not path.is_file())
+
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A seekable file, which appears at `path` only when the block ends without an exception."""
-    # A pipe or a device must be written to, never replaced. So must standard output, even when it is a file.
-    is_stdout = path == Path("/dev/stdout")
-    if is_stdout or (path.exists() and not path.is_file()):
-        with open(os.dup(1) if is_stdout else path, "wb") as stream, tempfile.TemporaryFile() as file:
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """A seekable file, which appears at `path` only when the block ends without an exception.
+
+    Until then it lies beside `path`, or in the folder `scratch`, which must be on the same disk.
+    """
+    if is_stream(path):
+        with open(os.dup(1) if path == STDOUT else path, "wb") as stream, tempfile.TemporaryFile() as file:
             yield file
             file.seek(0)
             shutil.copyfileobj(file, stream)
         return
-    partial = path.resolve().with_name(f".streamtts-{secrets.token_hex(8)}.part")
+    partial = (scratch or path.resolve().parent) / f".streamtts-{secrets.token_hex(8)}.part"
     try:
         with partial.open("xb+") as file:
             yield file

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import signal
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,11 @@ from typing import Any
 import msgspec
 
 from streamtts.cli.flags import KEYS, add_config_flags, config_from
-from streamtts.cli.say.outputs import Outputs
-from streamtts.cli.say.sources import read_source
+from streamtts.cli.say.folder import Folder
+from streamtts.cli.say.formats import FORMATS
+from streamtts.cli.say.jobs import Job
+from streamtts.cli.say.joined import Joined
+from streamtts.cli.say.playing import SAMPLE_TYPES, find_speakers
 from streamtts.cli.say.speaking import print_segments, speak
 from streamtts_client.messages import SAMPLE_BYTES, Reference, Start
 
@@ -27,6 +31,7 @@ PLAIN_OPTIONS: dict[str, dict[str, Any]] = {
     "temperature": {"type": float, "help": "from 0 (greedy) to 2"},
     "top_k": {"type": int, "metavar": "K"},
     "top_p": {"type": float, "metavar": "P"},
+    "spell_out": {"action": "store_true", "default": None, "help": "put English numbers, dates and units into words"},
     "paced": {"action": "store_true", "default": None, "help": "make speech no faster than it would play"},
 }
 
@@ -39,11 +44,14 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     )
     add = parser.add_mutually_exclusive_group().add_argument
     add("text", nargs="?")
-    add("--file", type=Path, nargs="+", action="extend", help="text files, spoken in order; - is standard input")
+    kinds = "plain text, .md, .html, .epub, .docx, .srt, .vtt or .jsonl"
+    add("--file", type=Path, nargs="+", action="extend", help=f"{kinds}, spoken in order; - is standard input")
 
     add = parser.add_argument_group("where it goes").add_argument
-    endings = ".wav, .mp3, .opus, .ogg, .flac, .m4a, .aac, .pcm, .srt or .vtt"
-    add("-o", "--output", type=_output, metavar="FILE", help=f"{endings}; - is a WAV on standard output")
+    endings = ".wav, .mp3, .opus, .ogg, .flac, .m4a, .m4b, .aac, .pcm, .srt or .vtt"
+    add("-o", "--output", metavar="FILE", help=f"{endings}; - is a WAV on standard output; FOLDER/ is a file a part")
+    add("--format", choices=[ending[1:] for ending in FORMATS], help="of the files in a folder (default: wav)")
+    add("--loudness", type=float, metavar="LUFS", help="level the audio to this, from -40 to -10; podcasts use -19")
     add("--subtitles", type=_output, metavar="FILE", help=".srt or .vtt")
     add("--logprobs", type=_output, metavar="FILE", help="the sampled codes and their log-probabilities, as JSON lines")
     add("--play", action="store_true", help="play through the speakers")
@@ -68,13 +76,42 @@ def run(args: argparse.Namespace) -> None:
     if args.dry_run and args.url:
         raise ValueError("--dry-run reads the text as a model here would; give --model or --config in place of --url")
     if args.dry_run:
-        print_segments(config_from(args), read_source(args.text, args.file), options)
-        return
-    outputs = Outputs(args.output, args.subtitles, args.logprobs, play=args.play)
-    outputs.check(options.get("encoding", "pcm_s16le"), inputs=[*(args.file or []), args.reference, args.config])
-    text = read_source(args.text, args.file)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the partial files are removed.
-    asyncio.run(speak(args.url or config_from(args), text, options, outputs))
+        return print_segments(config_from(args), Job(args.text, args.file, options, is_joined=True))
+    output = _destination(args, options.get("encoding", "pcm_s16le"))
+    job = Job(args.text, args.file, options, is_joined=isinstance(output, Joined))
+    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the partial files are removed.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    asyncio.run(speak(args.url or config_from(args), job, output, play=args.play))
+
+
+def _destination(args: argparse.Namespace, encoding: str) -> Joined | Folder:
+    is_folder = bool(args.output and args.output.endswith(("/", os.sep)))
+    refusals = {
+        "say where the speech goes: -o FILE, --play or --dry-run": not (
+            args.output or args.subtitles or args.logprobs or args.play
+        ),
+        "--subtitles and --logprobs go with one file, not a folder": is_folder and (args.subtitles or args.logprobs),
+        "--format is for -o FOLDER/; a file's format follows its ending": args.format and not is_folder,
+        "--loudness takes LUFS from -40 to -10": args.loudness is not None and not -40 <= args.loudness <= -10,
+        "--loudness is for files of 16-bit audio; leave --play and --encoding out": args.loudness
+        and (args.play or encoding != "pcm_s16le"),
+        f"cannot play {encoding}; leave --encoding out": args.play and encoding not in SAMPLE_TYPES,
+    }
+    for refusal, applies in refusals.items():
+        if applies:
+            raise ValueError(refusal)
+    if args.play:
+        find_speakers()
+    output: Joined | Folder
+    if is_folder:
+        output = Folder(Path(args.output), args.format or "wav", args.loudness)
+    else:
+        output = Joined(args.output and _output(args.output), args.subtitles, args.logprobs, args.loudness)
+    output.check(
+        encoding, [path for path in (*(args.file or []), args.reference, args.config) if path and path.is_file()]
+    )
+    return output
 
 
 def _output(name: str) -> Path:

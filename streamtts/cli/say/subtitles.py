@@ -3,9 +3,11 @@
 import html
 import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import regex
 
+from streamtts.session.text.boundaries import best_cut, cut_rank
 from streamtts.session.text.markup import LINK_TARGET
 from streamtts_client import Word
 
@@ -32,16 +34,16 @@ _MARKUP = [
 ]
 
 
-def srt(words: Iterable[Word]) -> Iterator[str]:
-    for number, cue in enumerate(_cues(words), 1):
+def srt(parts: Iterable[Iterable[Word]]) -> Iterator[str]:
+    for number, cue in enumerate(chain.from_iterable(map(_cues, parts)), 1):
         # SubRip has no escapes. An invisible joiner keeps text from being read as a tag or as a line of times.
         text = regex.sub(r"<(?=[/\w])|\{(?=\\)|--(?=>)", "\\g<0>\u2060", _lines(cue))
         yield f"{number}\n{_times(cue).replace('.', ',')}\n{text}\n\n"
 
 
-def vtt(words: Iterable[Word]) -> Iterator[str]:
+def vtt(parts: Iterable[Iterable[Word]]) -> Iterator[str]:
     yield "WEBVTT\n\n"
-    for cue in _cues(words):
+    for cue in chain.from_iterable(map(_cues, parts)):
         yield f"{_times(cue)}\n{html.escape(_lines(cue), quote=False)}\n\n"
 
 
@@ -61,18 +63,21 @@ def _heard(words: Iterable[Word]) -> list[Word]:
 
 
 def _cues(words: Iterable[Word]) -> Iterator[list[Word]]:
-    """A cue ends with its sentence, at a pause, or when it is full."""
+    """A cue ends with its sentence, at a pause, or when it is full, and then between phrases."""
     cue: list[Word] = []
     for word in _heard(words):
         if cue and (
             (_SENTENCE_END.search(cue[-1].text) and not _GOES_ON.search(f"{cue[-1].text} {word.text}"))
             or word.start - cue[-1].end >= PAUSE_S
-            or word.end - cue[0].start > CUE_S
-            or len(_text([*cue, word])) > CUE_CHARS
         ):
             yield cue
             cue = []
         cue.append(word)
+        while len(cue) > 1 and (word.end - cue[0].start > CUE_S or len(_text(cue)) > CUE_CHARS):
+            sizes = [len(each.text) + 1 for each in cue]
+            count = best_cut([each.text for each in cue], sizes, sum(sizes[:-1]))
+            yield cue[:count]
+            cue = cue[count:]
     if cue:
         yield cue
 
@@ -82,7 +87,13 @@ def _text(cue: list[Word]) -> str:
 
 
 def _lines(cue: list[Word]) -> str:
-    return textwrap.fill(_text(cue), LINE_CHARS, break_on_hyphens=False)
+    """Two lines break at the best pause, and of those, the one nearest the middle."""
+    breaks = []
+    for at in range(1, len(cue) if len(_text(cue)) > LINE_CHARS else 0):
+        top, bottom = _text(cue[:at]), _text(cue[at:])
+        if max(len(top), len(bottom)) <= LINE_CHARS:
+            breaks.append((cut_rank(cue[at - 1].text, cue[at].text), -abs(len(top) - len(bottom)), f"{top}\n{bottom}"))
+    return max(breaks)[2] if breaks else textwrap.fill(_text(cue), LINE_CHARS, break_on_hyphens=False)
 
 
 def _times(cue: list[Word]) -> str:

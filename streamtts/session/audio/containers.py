@@ -3,11 +3,14 @@
 The compressed formats take `pcm_s16le` only.
 """
 
+import contextlib
 import io
 from collections.abc import AsyncGenerator, AsyncIterator
+from fractions import Fraction
 from typing import Any, BinaryIO, Literal, NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 
 from streamtts_client._wav import UNKNOWN_BYTES, wav_header
 
@@ -23,6 +26,16 @@ MEDIA_TYPES: dict[Format, str] = {
     "pcm": "audio/pcm",
 }
 MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+
+
+class Tags(Struct):
+    """What a compressed file says of itself. Only M4A takes the cover and the chapters."""
+
+    title: str = ""
+    author: str = ""
+    cover: bytes = b""
+    # Each one's title, and its start in seconds. They may be added until the file is closed.
+    chapters: list[tuple[str, float]] = []
 
 
 class _Recipe(NamedTuple):
@@ -42,7 +55,8 @@ _RECIPES = {
     # By default a page holds back a second of audio.
     "opus": _Recipe("ogg", "libopus", {"compression_level": "5"}, {"page_duration": "20000"}),
     "aac": _Recipe("adts", "aac", {"aac_coder": "fast"}, {}),
-    "m4a": _Recipe("ipod", "aac", {"aac_coder": "fast"}, {}),
+    # The muxer for M4A itself, ipod, refuses a cover.
+    "m4a": _Recipe("mp4", "aac", {"aac_coder": "fast"}, {}),
     "flac": _Recipe("flac", "flac", {"frame_size": "1024"}, {"metadata_header_padding": "0"}),
 }
 
@@ -51,11 +65,19 @@ class AudioFile:
     """Writes to `file`, which it leaves open. If that can seek, closing goes back and states the length."""
 
     def __init__(
-        self, file: BinaryIO, format: FileFormat, sample_rate: int, encoding: str = "pcm_s16le", bit_rate: int = 64_000
+        self,
+        file: BinaryIO,
+        format: FileFormat,
+        sample_rate: int,
+        encoding: str = "pcm_s16le",
+        bit_rate: int = 64_000,
+        tags: Tags | None = None,
     ) -> None:
         self._file, self._format, self._sample_rate, self._encoding = file, format, sample_rate, encoding
         self._bytes = 0
-        self._encoder = _Encoder(file, _RECIPES[format], sample_rate, bit_rate) if format in _RECIPES else None
+        self._encoder = (
+            _Encoder(file, _RECIPES[format], sample_rate, bit_rate, tags or Tags()) if format in _RECIPES else None
+        )
         if format == "wav":
             file.write(self._wav_header(UNKNOWN_BYTES))
 
@@ -124,11 +146,16 @@ class _Pipe(io.BytesIO):
 
 
 class _Encoder:
-    def __init__(self, file: BinaryIO, recipe: _Recipe, sample_rate: int, bit_rate: int) -> None:
+    def __init__(self, file: BinaryIO, recipe: _Recipe, sample_rate: int, bit_rate: int, tags: Tags) -> None:
         import av
 
         options = {} if file.seekable() else {"flush_packets": "1", **recipe.streaming}
-        self._container = av.open(file, "w", recipe.muxer, options)
+        is_mp4 = recipe.muxer == "mp4"
+        self._container = av.open(file, "w", recipe.muxer, options | ({"brand": "M4A "} if is_mp4 else {}))
+        self._container.metadata.update(
+            {name: text for name, text in (("title", tags.title), ("artist", tags.author)) if text}
+        )
+        self._chapters = tags.chapters if is_mp4 else []
         # PyAV resamples for a codec that lacks the audio's own rate.
         rates = av.Codec(recipe.codec, "w").audio_rates or [sample_rate]
         rate = min((rate for rate in rates if rate >= sample_rate), default=max(rates))
@@ -137,6 +164,8 @@ class _Encoder:
         )
         self._sample_rate = sample_rate
         self._samples = 0
+        if is_mp4 and tags.cover:
+            self._add_cover(tags.cover)
         self._container.start_encoding()
 
     def write(self, pcm: bytes) -> None:
@@ -151,4 +180,33 @@ class _Encoder:
 
     def close(self) -> None:
         self._container.mux(self._stream.encode(None))
+        if self._chapters:
+            edges = [
+                round(1000 * s)
+                for s in (*(start_s for _, start_s in self._chapters), self._samples / self._sample_rate)
+            ]
+            self._container.set_chapters(
+                [
+                    {
+                        "id": at,
+                        "start": edges[at],
+                        "end": edges[at + 1],
+                        "time_base": Fraction(1, 1000),
+                        "metadata": {"title": title},
+                    }
+                    for at, (title, _) in enumerate(self._chapters)
+                ]
+            )
         self._container.close()
+
+    def _add_cover(self, image: bytes) -> None:
+        """A cover that is not a sound JPEG or PNG is left out."""
+        import av
+
+        options = {"format_whitelist": "jpeg_pipe,png_pipe", "protocol_whitelist": "none", "max_pixels": "50000000"}
+        with contextlib.suppress(av.FFmpegError), av.open(io.BytesIO(image), "r", options=options) as source:
+            if (picture := source.streams.video[0]).width:
+                packet = av.Packet(image)
+                packet.stream = stream = self._container.add_stream_from_template(picture)
+                stream.disposition = av.stream.Disposition.attached_pic
+                self._container.mux(packet)

@@ -101,15 +101,17 @@ def best_cut(words: Sequence[str], sizes: Sequence[int], limit: int) -> int:
         size += sizes[count - 1]
         if size > limit:
             break
-        last = words[count - 1]
-        if size < limit // 4 or total - size < limit // 8:
-            rank = 0
-        elif has_pause(last):
-            rank = 4
-        elif _CLINGING.fullmatch(last):
-            rank = 1
-        else:
-            rank = 3 if CONNECTIVE.fullmatch(words[count]) else 2
+        is_lopsided = size < limit // 4 or total - size < limit // 8
+        rank = 0 if is_lopsided else cut_rank(words[count - 1], words[count])
         if rank >= best_rank:
             best, best_rank = count, rank
     return best
+
+
+def cut_rank(last: str, following: str) -> int:
+    """How natural a break between two words is, from 1 to 4."""
+    if has_pause(last):
+        return 4
+    if _CLINGING.fullmatch(last):
+        return 1
+    return 3 if CONNECTIVE.fullmatch(following) else 2

@@ -1,0 +1,1 @@
+"""Reads books, notes and subtitles for `streamtts say`. The server imports none of this."""
