@@ -32,7 +32,7 @@ def chapters_of(paragraphs: Sequence[Paragraph]) -> list[Chapter]:
     has_body = False
     for text, level in paragraphs:
         if not chapters or (has_body and 0 < level <= deepest):
-            title = " ".join(text.lstrip("# ").split())
+            title = " ".join(text.lstrip("#- ").split())
             chapters.append(Chapter(title[:MAX_TITLE_CHARS] if level or len(title) <= MAX_TITLE_CHARS else "", []))
             has_body = False
         chapters[-1].paragraphs.append(text)

@@ -14,7 +14,7 @@ _UNSEEN = re.compile(
     "title|script|style|template|noscript|nav|svg|canvas|iframe|object|audio|video|select|datalist|textarea|rt|rp"
     rf"|annotation(?:-xml)?|del|s|strike|{REASONING}"
 )
-_ASIDE = re.compile(r"noteref|pagebreak|backlink|footnote-(?:back)?ref|endnote-ref")
+_ASIDE = re.compile(r"noteref|pagebreak|backlink|headerlink|footnote-(?:back)?ref|endnote-ref")
 _INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
 _BLOCK = re.compile(
     "p|div|h[1-6]|hr|pre|blockquote|[oud]l|table|caption|section|article|aside|header|footer|main|figure|figcaption"
