@@ -18,6 +18,7 @@ import torch
 import streamtts_client
 from streamtts.bench import wer
 from streamtts.bench.sentences import SENTENCES
+from streamtts.device.engine.messages import Drop
 from streamtts.device.startup.loading import DRIVER_BYTES
 from streamtts.session.text.packing import PAUSES_S
 from streamtts.session.text.tokens import Break
@@ -57,6 +58,7 @@ async def speak_in_one_batch(server, texts):
         with patch.object(scheduler, "next_waiting", lambda: None):
             speaking = asyncio.create_task(speak_at_once(server, texts, ("default", "fast", "slow")))
             await eventually(lambda: len(scheduler.waiting) == len(texts) or speaking.done())
+        server.pipeline.engine.inbox.put(Drop(-1))  # any message wakes it
         clips = await speaking
     assert max(call.args[0].decoding for call in launch.call_args_list) > 0.8 * len(texts)
     return clips
