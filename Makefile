@@ -3,16 +3,19 @@ PYTHON ?= python3
 # The release that the tests run on. Where it has no wheel, the newest that has one is taken.
 TORCH ?= torch==2.13.0
 
-SERVER_TESTS = tests/server tests/cli/test_serve.py
+SERVER_TESTS = -m 'not slow' tests/server tests/cli/test_serve.py
 
-.PHONY: serve check test lint test-fronts test-newest test-clients test-sglang test-ray test-deploy soak
+.PHONY: serve check test lint test-slow test-fronts test-newest test-clients test-sglang test-ray test-deploy soak
 
 serve check: .venv/.serve
 	.venv/bin/streamtts $@ $(ARGS)
 
 # A file's tests share servers and models, so each file stays with one worker.
 test: lint
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/integrations $(ARGS)
+	OMP_NUM_THREADS=1 .venv/bin/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow' --ignore tests/integrations $(ARGS)
+
+test-slow: .venv/.dev
+	.venv/bin/python -m pytest -m slow --ignore tests/integrations $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check

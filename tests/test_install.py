@@ -3,17 +3,16 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
-import time
 import wave
 from pathlib import Path
 
 import httpx
 import pytest
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 PIP_INSTALL = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
 DEPENDENCIES = [sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]
@@ -76,30 +75,16 @@ def test_say_works_offline(installed):
 
 
 def test_the_server_serves_the_page_and_all_its_files(installed):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    serve = [installed / "bin" / "streamtts", "serve", "--port", str(port), "--set", "warmups=[]"]
-    with (
-        subprocess.Popen([sys.executable, "-S", *serve], **outside(installed)) as server,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as http,
-    ):
+    serve = [sys.executable, "-S", installed / "bin" / "streamtts", "serve", "--port=0", "--set", "warmups=[]"]
+    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True, **outside(installed)) as server:
         try:
-            while not ready(http):
-                assert server.poll() is None
-                time.sleep(0.1)
-            assert http.get("/").text == (ROOT / "clients/web/index.html").read_text()
-            for file in (ROOT / "clients/web").iterdir():
-                assert http.get(f"/web/{file.name}").content == file.read_bytes()
+            url = next(ready[1] for line in server.stderr if (ready := re.search(r" is ready on (\S+),", line)))
+            with httpx.Client(base_url=url, timeout=None, trust_env=False) as http:
+                assert http.get("/").text == (ROOT / "clients/web/index.html").read_text()
+                for file in (ROOT / "clients/web").iterdir():
+                    assert http.get(f"/web/{file.name}").content == file.read_bytes()
         finally:
             server.terminate()
-
-
-def ready(http):
-    try:
-        return http.get("/ready").is_success
-    except httpx.TransportError:
-        return False
 
 
 def test_the_sdk_installs_alone_and_needs_only_websockets_and_msgspec(repository, tmp_path):

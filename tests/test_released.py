@@ -17,7 +17,7 @@ from tests.server.wire import PATIENT
 from tests.serving import PATIENCE_S, serving
 
 ROOT = Path(__file__).parents[1]
-RELEASES = ["564e610"]
+RELEASES = ["564e610", "2830897"]
 PROGRAM = """
 import asyncio, pathlib, sys
 import streamtts_client
@@ -62,6 +62,7 @@ def release(request, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_its_sdk_speaks_clones_and_uses_a_voice_that_it_stored(release, tmp_path):
     model, sdk = write_checkpoint(tmp_path / "model"), release / "clients/python"
     voices = shutil.copytree(ROOT / "tests/session/voices/format-1", tmp_path / "voices")

@@ -2,7 +2,7 @@
 
     python tools/performance.py FOLDER [NAME[=ROWS] ...]
 
-With no names it takes the main tables, in about six minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
+With no names it takes the main tables, in about nine minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
 place of the name's own. A row is a workload of `streamtts bench`, or `poisson:RATE:REQUESTS`. One server is under load
 at a time. Each row is printed and added to FOLDER/figures.json as it ends, and one that fails does not stop the rest.
 """
@@ -43,7 +43,8 @@ TABLES = {
     "higgs": Server(
         HIGGS, "voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,speed:256,call:1000,call:2000"
     ),
-    "qwen3": Server(QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512"),
+    "qwen3": Server(QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512,call:10,call:1400,uneven:100"),
+    "qwen3-whole": Server(QWEN, "call:10,call:1400", "live_text=never"),
     "s2-pro": Server(FISH, CLONING),
     "voxcpm2": Server(VOXCPM, CLONING),
     "higgs-fp8": Server(HIGGS, "voice:256", "engine.fp8=true"),
@@ -70,7 +71,8 @@ STEPS = {
 WAITING = "import sys, torch; from streamtts.cli import main; sys.stdin.readline() and main()"
 START_TIMEOUT_S = 150
 ROW = (
-    "first audio {first_audio_p50_ms:6.1f} / {first_audio_p95_ms:6.1f} ms  RTF {rtf:.3f}  {xrt:6.1f} xRT  "
+    "first audio {first_audio_p50_ms:6.1f} / {first_audio_p95_ms:6.1f} ms  from a token {from_token_p50_ms!s:.6}  "
+    "RTF {rtf:.3f}  {xrt:6.1f} xRT  "
     "{requests:5} requests, {failures} failed, {streams_with_long_gaps} with gaps over 20 ms "
     "(longest {longest_gap_ms:.0f}), {peak_streams} at once"
 )
@@ -99,13 +101,13 @@ def wait_for(process: subprocess.Popen, log: Path, until_s: float) -> re.Match |
     return ready
 
 
-def bench(url: str, row: str, file: Path) -> dict | None:
+def bench(url: str, row: str, voice: str, file: Path) -> dict | None:
     """The row's figures, if any of its requests was answered."""
     match row.split(":"):
         case ["poisson", rate, requests]:
             flags = [f"--rate={rate}", f"--requests={requests}"]
         case _:
-            flags = [f"--workload={row}"]
+            flags = [f"--workload={row}", *([f"--voice={voice}"] if voice else [])]
     file.unlink(missing_ok=True)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
@@ -129,7 +131,8 @@ def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], 
     complete = all(started.values())
     for name, ready in started.items():
         for row in servers[name].rows.split(",") if ready else ():
-            if figures := bench(ready[1], row, args.scratch / "row.json"):
+            voice = "default" if servers[name].model == QWEN else ""  # it has presets, and cannot store a voice
+            if figures := bench(ready[1], row, voice, args.scratch / "row.json"):
                 say(f"{name:12} {row:14} {ROW.format(**figures)}")
                 runs = json.loads(results.read_text())["runs"] if results.exists() else []
                 results.write_text(json.dumps({"runs": [*runs, {"server": name, "row": row} | figures]}, indent=1))

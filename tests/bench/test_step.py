@@ -4,7 +4,7 @@ import pytest
 
 from streamtts.bench import step
 from streamtts.cli import main
-from streamtts.models.registry import NANO
+from streamtts.models.nano.family import FOLDER as NANO
 
 
 @pytest.mark.parametrize("shared", [0, 16])

@@ -10,6 +10,7 @@ import pytest
 
 from streamtts.cli import main
 from tests.models.higgs.tiny import write_checkpoint
+from tests.models.qwen3.tiny import write_checkpoint as write_qwen
 from tests.models.test_registry import hub  # noqa: F401
 
 
@@ -21,6 +22,7 @@ def check(folder, *flags, prelude=""):
     return result.returncode, result.stdout + (result.stderr if result.stderr.startswith("error:") else "")
 
 
+@pytest.mark.slow
 def test_nano_passes_and_its_audio_is_saved(tmp_path):
     status, report = check(tmp_path)
     assert (status, report.splitlines()[-1][:5]) == (0, "PASS:"), report
@@ -32,6 +34,7 @@ def test_nano_passes_and_its_audio_is_saved(tmp_path):
             assert 8 < len(text) / (file.getnframes() / file.getframerate()) < 30
 
 
+@pytest.mark.slow
 def test_a_random_checkpoint_fails_alone_in_a_batch_and_as_a_clone(tmp_path):
     flags = "--model", write_checkpoint(tmp_path / "model"), "--device=cpu", "--set=kernels=false", "--set=warmups=[]"
     status, report = check(tmp_path, *flags)
@@ -39,6 +42,26 @@ def test_a_random_checkpoint_fails_alone_in_a_batch_and_as_a_clone(tmp_path):
     assert status == 1 and verdict.startswith("FAIL: ")
     assert re.findall(r"the (\w+) turns", verdict) == ["alone", "batch", "clone"]
     assert (tmp_path / "clone-1.wav").stat().st_size > 44
+
+
+DEAF_TO_TOKENS = """
+from streamtts.bench import trial
+def listen(rounds):
+    assert all(take.pcm and take.outcome in ("stop", "length") for take in rounds.get("tokens", []))
+    return {"tokens": "noise in the tokens turns"} if "tokens" in rounds else {}
+trial.listen = listen
+"""
+
+
+@pytest.mark.slow
+def test_a_model_that_takes_live_text_is_fed_tokens_and_a_fault_there_names_its_key(tmp_path):
+    flags = "--model", write_qwen(tmp_path / "model"), "--random-weights", "--set=random_frames=20", "--set=warmups=[]"
+    status, report = check(tmp_path, *flags, prelude=DEAF_TO_TOKENS)
+    assert (status, report.splitlines()[-1]) == (
+        1,
+        "FAIL: noise in the tokens turns. It passes with --set live_text=never",
+    )
+    assert len(list(tmp_path.glob("tokens-*.wav"))) == 6
 
 
 SCRIPTED = """

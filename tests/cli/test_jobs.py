@@ -1,6 +1,7 @@
 """Long jobs of `streamtts say`: books, data sets and scripts."""
 
 import json
+import math
 import signal
 import subprocess
 import sys
@@ -165,7 +166,9 @@ def test_an_interrupted_job_goes_on_from_its_last_whole_part(tmp_path, stop, out
         with subprocess.Popen([*command, output], cwd=tmp_path) as process:
             assert reached.wait(60)
             process.send_signal(stop)
-        stopped.set()
+            server.model.allow(0)
+            stopped.set()
+        server.model.allow(math.inf)
         assert process.returncode and not (tmp_path / "a.wav").exists() and not list(tmp_path.glob(".*"))
         server.model.requests.clear()
         subprocess.run([*command, output], cwd=tmp_path, check=True)

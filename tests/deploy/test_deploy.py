@@ -34,8 +34,11 @@ class Image:
         self.env.pop("PYTHONPATH", None)
         # Only the modules that are imported get compiled, which saves a minute.
         self.env |= {"PIP_COMPILE": "false", "PYTHONPYCACHEPREFIX": f"{root}-bytecode"}
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        # Bound but not listening, it keeps the port from everyone but a server that asks for it by number.
+        self._holder = socket.socket()
+        self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._holder.bind(("127.0.0.1", 0))
+        self.port = self._holder.getsockname()[1]
 
     def moved(self, text):
         """With the image's folders under `root`, and its address a free one on loopback."""

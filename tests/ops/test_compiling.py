@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("capability", "shared_kib"), [(80, 99), (90, 227), (120, 99)])

@@ -27,7 +27,13 @@ async def speak_all(server, texts, clients, **options):
     return [shares[index % clients][index] for index in range(len(texts))]
 
 
-@pytest.mark.parametrize(("clients", "texts"), [(1, SENTENCES[:16]), (8, SENTENCES[16:])], ids=["alone", "8 at once"])
+@pytest.mark.parametrize(
+    ("clients", "texts"),
+    [
+        pytest.param(1, SENTENCES[:16], id="alone"),
+        pytest.param(8, SENTENCES[16:], id="8 at once", marks=pytest.mark.slow),
+    ],
+)
 async def test_whisper_understands_everyday_sentences(nano, record_property, clients, texts):
     turns = await speak_all(nano, texts, clients)
     assert {turn.outcome for turn in turns} == {"stop"}

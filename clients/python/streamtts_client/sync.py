@@ -29,13 +29,14 @@ def connect(
 ) -> Iterator["Client"]:
     """Opens a connection for the length of the block. `api_key` defaults to $STREAMTTS_API_KEY."""
     opening = connect_async(url, api_key=api_key, timeout_s=timeout_s, ssl=ssl)
-    with contextlib.closing(_Loop()) as loop:
+    with contextlib.ExitStack() as stack:
+        # A block that is still open, as in a suspended generator, is left only once Python has frozen the thread.
+        atexit.register(stack.close)
+        stack.callback(atexit.unregister, stack.close)
+        stack.callback((loop := _Loop()).close)
         client = loop.run(opening.__aenter__)
-        try:
-            yield Client(client, loop)
-        finally:
-            with contextlib.suppress(ConnectionLostError):
-                loop.run(opening.__aexit__, None, None, None)
+        stack.callback(loop.run, opening.__aexit__, None, None, None)
+        yield Client(client, loop)
 
 
 class _Loop:
@@ -46,8 +47,6 @@ class _Loop:
         self._open = True
         self._thread = threading.Thread(target=self._serve, name="streamtts-client", daemon=True)
         self._thread.start()
-        # A block that is still open, as in a suspended generator, is left only after Python has frozen this thread.
-        atexit.register(self.close)
 
     def run(self, function: Callable[..., Awaitable[T]], *args: object) -> T:
         async def call() -> T:
@@ -63,12 +62,10 @@ class _Loop:
             future.cancel()  # after Ctrl-C
 
     def close(self) -> None:
-        atexit.unregister(self.close)
         with self._lock:
-            was_open, self._open = self._open, False
-        if was_open:
-            self._loop.call_soon_threadsafe(self._closing.set)
-            self._thread.join()
+            self._open = False
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

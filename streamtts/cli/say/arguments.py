@@ -5,6 +5,7 @@ import asyncio
 import os
 import signal
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import msgspec
@@ -79,10 +80,15 @@ def run(args: argparse.Namespace) -> None:
         return print_segments(config_from(args), Job(args.text, args.file, options, is_joined=True))
     output = _destination(args, options.get("encoding", "pcm_s16le"))
     job = Job(args.text, args.file, options, is_joined=isinstance(output, Joined))
-    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the partial files are removed.
+    for number in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C, for which asyncio stops the job between two awaits.
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, _interrupt)
     asyncio.run(speak(args.url or config_from(args), job, output, play=args.play))
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    handler = signal.getsignal(signal.SIGINT)  # a shell's background jobs ignore it
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
 
 
 def _destination(args: argparse.Namespace, encoding: str) -> Joined | Folder:

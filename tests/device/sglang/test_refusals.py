@@ -13,7 +13,7 @@ from streamtts.config.pipeline import EngineConfig, PipelineConfig
 from streamtts.device.engine.backbones import sglang
 from streamtts.device.startup.loading import load_pipeline
 from streamtts.link.errors import StartupError
-from streamtts.models.registry import NANO
+from streamtts.models.nano.family import FOLDER as NANO
 from streamtts.models.voxcpm.family import VoxCPM
 
 

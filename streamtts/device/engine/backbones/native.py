@@ -23,12 +23,12 @@ class NativeBackbone:
 
     def __init__(self, stacks: Sequence[Transformer], context: int, slots: int, positions: int) -> None:
         self._stacks, like = stacks, stacks[0].norm.gain
-        self._pages = Pages(-(-positions // PAGE))
-        self.positions = self._pages.count * PAGE
+        self.positions = -(-positions // PAGE) * PAGE
         self._pools = [
             like.new_empty(s.shape.layers, self.positions + MAX_PADDING, 2, s.shape.kv_heads, s.shape.head_dim).unbind()
             for s in stacks
         ]
+        self._pages = Pages(self.positions // PAGE)  # after the pools, which fail at once if they are too large
         # For each slot, how many of its positions were cached, and then its pages.
         self._leases = SlotTable(slots + 1, 2 + -(-context // PAGE), like.device)
         self._leases.write(slots, [0, *range(self._pages.count, self._pages.count + MAX_PADDING // PAGE)])
