@@ -46,16 +46,17 @@ def test_a_random_checkpoint_fails_alone_in_a_batch_and_as_a_clone(tmp_path):
 
 DEAF_TO_TOKENS = """
 from streamtts.bench import trial
+from streamtts.models.family import Family
 def listen(rounds):
     assert all(take.pcm and take.outcome in ("stop", "length") for take in rounds.get("tokens", []))
     return {"tokens": "noise in the tokens turns"} if "tokens" in rounds else {}
-trial.listen = listen
+trial.listen, Family.max_frames = listen, lambda *_: 20
 """
 
 
 @pytest.mark.slow
 def test_a_model_that_takes_live_text_is_fed_tokens_and_a_fault_there_names_its_key(tmp_path):
-    flags = "--model", write_qwen(tmp_path / "model"), "--random-weights", "--set=random_frames=20", "--set=warmups=[]"
+    flags = "--model", write_qwen(tmp_path / "model"), "--set=warmups=[]", "--set=word_times=estimated"
     status, report = check(tmp_path, *flags, prelude=DEAF_TO_TOKENS)
     assert (status, report.splitlines()[-1]) == (
         1,
