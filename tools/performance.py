@@ -2,7 +2,7 @@
 
     python tools/performance.py FOLDER [NAME[=ROWS] ...]
 
-With no names it takes the main tables, in about nine minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
+With no names it takes the main tables, in about eight minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
 place of the name's own. A row is a workload of `streamtts bench`, or `poisson:RATE:REQUESTS`. One server is under load
 at a time. Each row is printed and added to FOLDER/figures.json as it ends, and one that fails does not stop the rest.
 """
@@ -40,11 +40,9 @@ TABLES = {
     "s2-pro-24gb": Server(FISH, "voice:16:3", memory_gb=24),
     "voxcpm2-24gb": Server(VOXCPM, "voice:16:3", memory_gb=24),
     "qwen3-8gb": Server(SMALL_QWEN, "plain:8:3", memory_gb=8),
-    "higgs": Server(
-        HIGGS, "voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,speed:256,call:1000,call:2000"
-    ),
+    "higgs": Server(HIGGS, "voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,call:1000"),
     "qwen3": Server(QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512,call:10,call:1400,uneven:100"),
-    "qwen3-whole": Server(QWEN, "call:10,call:1400", "live_text=never"),
+    "qwen3-whole": Server(QWEN, "call:10", "live_text=never"),
     "s2-pro": Server(FISH, CLONING),
     "voxcpm2": Server(VOXCPM, CLONING),
     "higgs-fp8": Server(HIGGS, "voice:256", "engine.fp8=true"),

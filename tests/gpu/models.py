@@ -17,4 +17,5 @@ MODELS = {
 
 def free_memory():
     gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()  # each stream has one, which pins the block that it was cut from
     torch.cuda.empty_cache()

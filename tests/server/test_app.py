@@ -4,6 +4,7 @@ import asyncio
 import gc
 import http.client
 import sys
+from collections import Counter
 
 import httpx
 import pytest
@@ -48,11 +49,13 @@ async def test_ended_turns_and_closed_sockets_leave_no_objects_behind(fake):
     async def objects_after(numbers):
         await asyncio.gather(*(client(numbers[first::8]) for first in range(8)))
         await eventually(lambda: fake.is_idle() and not fake.metric("sockets"))
+        fake.model.requests.clear()
         gc.collect()
-        return len(gc.get_objects())
+        return Counter(type(each).__name__ for each in gc.get_objects())
 
     warm = await objects_after(range(40))
-    assert await objects_after(range(40, 200)) - warm < 160
+    gained = await objects_after(range(40, 200)) - warm
+    assert gained.total() < 160, gained
 
 
 def test_the_model_is_listed_in_openais_shape(fake):

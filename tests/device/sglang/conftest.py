@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from streamtts.device.engine.backbones import sglang
+from streamtts.models import registry
 from tests.device.sglang import placeholders
 
 
@@ -12,4 +13,4 @@ def real_sglang():
     if find_spec("sglang") is None:
         pytest.skip("make test-sglang installs SGLang")
     placeholders.install()
-    sglang.check({"model_type": "qwen3"}, torch.device("cpu"), fp8=False)
+    sglang.check(registry.sketch("nano")[0].lm.stacks, torch.device("cpu"), fp8=False)
