@@ -53,9 +53,10 @@ async def test_ended_turns_and_closed_sockets_leave_no_objects_behind(fake):
         gc.collect()
         return Counter(type(each).__name__ for each in gc.get_objects())
 
-    warm = await objects_after(range(40))
-    gained = await objects_after(range(40, 200)) - warm
-    assert gained.total() < 160, gained
+    # A leak grows in every round. Python's own caches, such as isinstance's, grow once.
+    first, second, third = [await objects_after(range(start, start + 80)) for start in (0, 80, 160)]
+    gained = (second - first) & (third - second)
+    assert gained.total() < 80, gained
 
 
 def test_the_model_is_listed_in_openais_shape(fake):
