@@ -35,6 +35,6 @@ def _load(config: Config) -> Starlette:
 
     start_logging(replace_handlers=False)
     # Loaded here, as Ray would report a failure in the lifespan without its cause.
-    app = build_app(config, partial(embedded_service, config, load_pipeline(config)))
+    app = build_app(partial(embedded_service, config, load_pipeline(config)))
     freeze_heap()
     return app

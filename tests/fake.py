@@ -6,7 +6,6 @@ It starts in milliseconds, needs no torch, and its clock moves only when a test 
 import asyncio
 import contextlib
 import math
-import socket
 import tempfile
 import threading
 import zlib
@@ -18,16 +17,13 @@ from msgspec.structs import replace
 
 from streamtts.config import load_config
 from streamtts.device.host import Device
-from streamtts.launch.serving import serve
-from streamtts.link.client import Job
+from streamtts.link.calls import Job
 from streamtts.link.errors import SpeechError
 from streamtts.link.messages import Failed
 from streamtts.link.speech import Audio, Ending, ModelInfo, Sampled, Stats, VoicePrompt
-from streamtts.server.transport import webserver
-from streamtts.server.transport.listener import listen, url
-from streamtts.session.service import Service
+from streamtts.server.transport.listener import listen
 from tests.clock import StoppedLoop
-from tests.serving import PATIENCE_S, Server, plain
+from tests.serving import PATIENCE_S, Server, plain, serve_device
 
 RATE, FRAME_SAMPLES, CHUNK_FRAMES = 24000, 480, 10
 SECONDS_PER_CHAR, LEVEL = 0.06, 0.25
@@ -81,7 +77,7 @@ class FakeModel:
     """
 
     frames_per_second = RATE / FRAME_SAMPLES
-    capacity = 16
+    capacity, placement = 16, "no device"
 
     def __init__(self, info=None, voices=None, render=tone):
         self.info, self.render, self.reason = replace(INFO, **info or {}), render, "stop"
@@ -203,14 +199,9 @@ def fake_server(*, info=None, voices=None, render=tone, **keys):
 
         async def main():
             loop = asyncio.get_running_loop()
-            with Device(config, model, model.capacity) as device:
-                server = FakeServer(url(listener, tls=config.tls_cert), config, device, loop)
-                if config.fronts:
-                    loop.release()
-                    await serve(config, device, listener, lambda: ready.set_result(server))
-                else:
-                    service = Service(config, device.link(), clock=loop.time)
-                    await webserver.run(service, listener, lambda: ready.set_result(server))
+            if config.fronts:
+                loop.release()
+            await serve_device(FakeServer, config, Device(model, model.capacity), listener, ready, loop.time)
 
         def run():
             try:
@@ -220,7 +211,6 @@ def fake_server(*, info=None, voices=None, render=tone, **keys):
                 ready.cancel()
 
         with listen(config) as listener:
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as uvloop does for each connection
             thread = threading.Thread(target=run, daemon=True)
             thread.start()
             server = ready.result()

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,11 @@ from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamtts.config import load_config
+from streamtts.launch.fronts import Fronts
+from streamtts.launch.local import local_link, local_parent
+from streamtts.server.transport import webserver
 from streamtts.server.transport.listener import listen, url
+from streamtts.session.service import Service
 
 PATIENCE_S = 300
 # `make test-fronts` sets this, to run the same tests with the sessions in processes of their own.
@@ -64,6 +69,7 @@ class Server(Address):
 
     config: object
     device: object
+    parent: object
     loop: asyncio.AbstractEventLoop
 
     @property
@@ -72,17 +78,33 @@ class Server(Address):
 
     @property
     def seats(self):
-        return self.device.admission.seats
+        return self.parent.admission.seats
 
     def is_idle(self):
         """No turn, seat, slot or vocoder stream is held."""
-        stats, turns = self.pipeline.stats(), self.device.admission.turns
+        stats, turns = self.pipeline.stats(), self.parent.admission.turns
         held = (turns.taken, self.seats.taken, self.seats.queued, stats.waiting, stats.running)
         return not any(held) and not stats.vocoder_streams
 
     def close(self, drain=False):
         with contextlib.suppress(RuntimeError):  # the loop has closed if the server has failed or drained
-            self.loop.call_soon_threadsafe(lambda: self.device.close(drain=drain))
+            self.loop.call_soon_threadsafe(lambda: self.parent.close(drain=drain))
+
+
+async def serve_device(kind, config, device, listener, ready, clock=time.monotonic):
+    """Keeps the device in this process even behind fronts. Gives `ready` a `kind` of server. Returns its failure."""
+    with tempfile.TemporaryDirectory() as folder, local_parent(config, device, f"{folder}/device") as parent:
+        server = kind(url(listener, tls=config.tls_cert), config, device, parent, asyncio.get_running_loop())
+        if config.fronts:
+            with socket.create_server(f"{folder}/device", family=socket.AF_UNIX) as door:
+                listening = asyncio.create_task(device.listen(door))
+                await Fronts(parent, listener).run(lambda: ready.set_result(server))
+                listening.cancel()
+        else:
+            await webserver.run(
+                Service(config, local_link(parent, device), clock), listener, lambda: ready.set_result(server)
+            )
+    return parent.failure
 
 
 @contextlib.contextmanager
@@ -94,7 +116,6 @@ def serving(*, info=None, voices=None, **keys):
     """
     from streamtts.device.startup.loading import load_pipeline
     from streamtts.device.startup.running import running
-    from streamtts.launch.serving import serve
 
     with tempfile.TemporaryDirectory() as voice_dir:
         keys["engine"] = {"lookahead": True} | keys.get("engine", {})
@@ -104,14 +125,10 @@ def serving(*, info=None, voices=None, **keys):
         listener = listen(config)
         ready = Future()
 
-        def on_ready(device):
-            ready.set_result(Server(url(listener, tls=config.tls_cert), config, device, asyncio.get_running_loop()))
-
         async def main():
             async with running(config, pipeline) as device:
                 pipeline.voices |= voices or {}
-                await serve(config, device, listener, lambda: on_ready(device))
-            return device.failure
+                return await serve_device(Server, config, device, listener, ready)
 
         def run():
             try:

@@ -34,7 +34,7 @@ ATTENTIONS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend
 
 
 def main(config: PipelineConfig, batches: Sequence[int], context: int, shared: int, json_path: Path | None) -> None:
-    device, slots = pick_device(config.device), max(batches)
+    device, slots = pick_device(config.first_device), max(batches)
     family = load_family(config, device)
     if not 2 <= context <= family.lm.context:
         raise StartupError(f"--context must be from 2 to {family.lm.context} for this model")

@@ -15,7 +15,7 @@ from streamtts.bench.sentences import SENTENCES
 from streamtts.config import Config, Limits, Timeouts
 from streamtts.device.pipeline import Pipeline
 from streamtts.device.startup.capacity import measure_capacity
-from streamtts.device.startup.running import running
+from streamtts.launch.embedded import embedded_service
 from streamtts.link.errors import SpeechError
 from streamtts.ops.diagnosis import first_line
 from streamtts.session.options import TurnOptions
@@ -91,8 +91,7 @@ def listen(rounds: Rounds) -> dict[str, str]:
 
 
 async def _speak(config: Config, pipeline: Pipeline) -> Rounds:
-    async with running(config, pipeline) as device:
-        service = Service(config, device.link())
+    async with embedded_service(config, pipeline) as service:
         alone = [await _take(service, text) for text in ALONE]
         batch = CPU_BATCH if pipeline.device.type == "cpu" else GPU_BATCH
         rounds = {"alone": alone, "batch": await _takes(service, batch)}
@@ -101,8 +100,8 @@ async def _speak(config: Config, pipeline: Pipeline) -> Rounds:
             rounds["clone"] = await _takes(service, CLONES, TurnOptions(reference=Reference(source.wav(), source.text)))
         if service.live_text != "never":
             # With "auto", a machine too busy to keep the pace would pass without having tried it.
-            live = Service(replace(config, live_text="always"), device.link())
-            rounds["tokens"] = await _takes(live, TOKENS, _live_voice(pipeline, source), by_words=True)
+            service.live_text = "always"
+            rounds["tokens"] = await _takes(service, TOKENS, _live_voice(pipeline, source), by_words=True)
         first_audio_s = statistics.median(take.first_audio_s for take in alone)
         speed = sum(take.seconds for take in alone) / sum(take.elapsed_s for take in alone)
         _show("first audio", f"{first_audio_s * 1000:.0f} ms for a turn alone, at {speed:.1f} times real time")

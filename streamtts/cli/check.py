@@ -82,7 +82,7 @@ def _attempt(config: Config, folder: Path) -> Verdict:
         if status == -signal.SIGKILL:
             return Verdict("the process was killed, most likely for lack of memory")
         how = signal.strsignal(-status) if status < 0 else f"status {status}"
-        return Verdict(f"the process crashed ({how})", _remedies(config, on_cpu=config.device == "cpu"))
+        return Verdict(f"the process crashed ({how})", _remedies(config, on_cpu=config.first_device == "cpu"))
     finally:
         child.kill()  # a hung actor would keep it alive
         child.join()
@@ -118,7 +118,9 @@ def _judge(config: Config, folder: Path) -> Verdict:
         if list(faults) == ["tokens"]:
             return Verdict(faults["tokens"], (NO_LIVE_TEXT,))
         fault = "; ".join(faults.values())
-    return Verdict(fault, _remedies(config, on_cpu=(pipeline.device.type if pipeline else config.device) == "cpu"))
+    return Verdict(
+        fault, _remedies(config, on_cpu=(pipeline.device.type if pipeline else config.first_device) == "cpu")
+    )
 
 
 def _remedies(config: Config, on_cpu: bool) -> tuple[str, ...]:

@@ -13,7 +13,11 @@ KEYS = ("model", "device", "backbone", "random_weights", "host", "port", "tls_ce
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="nano (the default), a Hugging Face id or a folder")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of config keys; flags override it")
-    parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N, npu or npu:N")
+    parser.add_argument(
+        "--device",
+        type=_devices,
+        help="auto (the default), cpu, cuda[:N], npu[:N], all, or a list such as cuda:0,cuda:1",
+    )
     parser.add_argument("--backbone", help="native (the default) or sglang")
     parser.add_argument(
         "--random-weights",
@@ -27,6 +31,11 @@ def add_config_flags(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="any config key, such as limits.turns=32; the value is YAML; may be repeated",
     )
+
+
+def _devices(text: str) -> str | list[str]:
+    names = [name.strip() for name in text.strip("[]").split(",")]
+    return names if len(names) > 1 else names[0]
 
 
 def config_from(args: argparse.Namespace) -> Config:

@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=1 << 31)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
-Device = Annotated[
-    str, Meta(pattern=r"^(auto|cpu|(cuda|npu)(:\d+)?)$", description="one of auto, cpu, cuda, cuda:N, npu, npu:N")
-]
+_DEVICE, _DEVICES = r"cpu|(cuda|npu)(:\d+)?", "cpu, cuda, cuda:N, npu, npu:N"
+Device = Annotated[str, Meta(pattern=rf"^(auto|all|{_DEVICE})$", description=f"one of auto, all, {_DEVICES}")]
+ListedDevice = Annotated[str, Meta(pattern=rf"^(auto|{_DEVICE})$", description=f"one of {_DEVICES}")]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 WARMUPS = ("prefill_shapes", "voice_chat", "cloning")
 
@@ -51,7 +52,12 @@ class SolverConfig(Section, frozen=True, kw_only=True):
 
 class PipelineConfig(Section, frozen=True, kw_only=True):
     model: str = "nano"
-    device: Device = "auto"
+    # Of a model on the hub: a branch, a tag or a commit.
+    revision: Name | None = None
+    # A LoRA adapter's folder or hub id. None takes one that lies beside the weights.
+    adapter: Name | None = None
+    adapter_scale: Annotated[float, Meta(ge=-100, le=100)] = 1.0
+    device: Device | Annotated[tuple[ListedDevice, ...], Meta(min_length=1, max_length=64)] = "auto"
     backbone: Literal["native", "sglang"] = "native"
     random_weights: bool = False
     # Frames per segment under random weights. None follows the text's length, at a speaker's pace.
@@ -75,6 +81,15 @@ class PipelineConfig(Section, frozen=True, kw_only=True):
     engine: EngineConfig = EngineConfig()
     vocoder: VocoderConfig = VocoderConfig()
     solver: SolverConfig = SolverConfig()
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return (self.device,) if isinstance(self.device, str) else self.device
+
+    @property
+    def first_device(self) -> str:
+        """For whatever runs in one process."""
+        return "auto" if self.device == "all" else self.devices[0]
 
     @property
     def trims_silence(self) -> bool:

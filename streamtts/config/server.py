@@ -5,12 +5,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from streamtts.config.pipeline import Count, PipelineConfig, Positive, Section
-from streamtts_client.messages import Phrase, Pronunciation
+from streamtts.config.pipeline import Count, Name, PipelineConfig, Positive, Section
+from streamtts_client.messages import Phrase, Priority, Pronunciation
 
 ORIGIN_FORM = 'an origin such as https://app.example, in lower case with no path, or "*"'
 HOSTNAME_FORM = 'a host name with no port, such as tts.example, "*.example" or "*"'
-Name = Annotated[str, Meta(min_length=1)]
 Bytes = Annotated[int, Meta(ge=1, le=1 << 48)]
 Origin = Annotated[str, Meta(pattern=r"^(\*|null|[a-z][a-z0-9+.-]*://[^/\sA-Z]+)$", description=ORIGIN_FORM)]
 Hostname = Annotated[str, Meta(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+)$", description=HOSTNAME_FORM)]
@@ -25,6 +24,8 @@ class ApiKey(Section, frozen=True, kw_only=True):
     manage: bool = False
     # The most turns that it may have speaking or queued. None sets no cap of its own.
     turns: Count | None = None
+    # With "background", every turn of the key is a background turn.
+    priority: Priority = "live"
 
 
 class Limits(Section, frozen=True, kw_only=True):
@@ -59,12 +60,15 @@ class Timeouts(Section, frozen=True, kw_only=True):
     socket_idle_s: Positive = 600.0
     stall_s: Positive = 30.0
     drain_s: Positive = 25.0
+    # Longer than clients and load balancers keep a connection, so that it is never closed under a request.
+    keep_alive_s: Positive = 130.0
+    frozen_s: Positive = 10.0
 
 
 class Config(PipelineConfig, frozen=True, kw_only=True):
     host: Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
-    # Processes for sockets and sessions. None takes 0 on a CPU, and otherwise half the cores, at most 8.
+    # Processes for sockets and sessions. None takes 0 on one CPU device, and otherwise follows the cores.
     fronts: Annotated[int, Meta(ge=0, le=64)] | None = None
     # PEM files. The key may be in the certificate's file.
     tls_cert: Name | None = None

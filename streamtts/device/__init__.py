@@ -1,1 +1,1 @@
-"""The device wing: admission, and the actors that run the model. It knows no socket and no protocol."""
+"""The device wing: the actors that run the model. It knows no client and no protocol."""

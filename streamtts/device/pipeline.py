@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from streamtts.config.cores import usable_cores
+from streamtts.config.cores import default_threads, usable_cores
 from streamtts.config.pipeline import PipelineConfig
 from streamtts.device.actors.mailbox import LoopMailbox
 from streamtts.device.actors.supervisor import Supervisor
@@ -18,7 +18,7 @@ from streamtts.device.engine.actor import Engine
 from streamtts.device.engine.messages import Drop, Grown
 from streamtts.device.requests import RequestMaker
 from streamtts.device.vocoder.actor import Delivery, Vocoder
-from streamtts.link.client import Job
+from streamtts.link.calls import Job
 from streamtts.link.errors import SpeechError, as_speech_error
 from streamtts.link.messages import Failed
 from streamtts.link.speech import Encoded, Ending, Feed, SegmentRequest, Stats, VoicePrompt
@@ -118,8 +118,7 @@ class Pipeline:
 
     @contextmanager
     def _thread_setting(self, graphs: GraphRunner) -> Iterator[None]:
-        # The engine and the vocoder run at the same time, and their thread pools must not fight over cores.
-        torch.set_num_threads(self.config.cpu_threads or max(1, min(4, usable_cores() // 2)))
+        torch.set_num_threads(self.config.cpu_threads or default_threads())
         with graphs.active():
             yield
 

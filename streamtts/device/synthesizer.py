@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streamtts.link.client import Job
+from streamtts.link.calls import Job
 from streamtts.link.speech import ModelInfo, SegmentRequest, Stats, VoicePrompt
 
 
@@ -15,6 +15,7 @@ class Synthesizer(Protocol):
     info: ModelInfo
     frames_per_second: float
     voices: dict[str, VoicePrompt | None]
+    placement: str
     # Called with the seconds that each engine step took.
     on_step: Callable[[float], None]
     # Called with the cause once an actor has died or hung. Every segment fails from then on.

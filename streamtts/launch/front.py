@@ -1,59 +1,71 @@
-"""A front process: the server's sockets and sessions, with the device at the other end of a channel."""
+"""A front process: sockets and sessions, with a channel to the parent and one to each device."""
 
 import asyncio
-import os
-import signal
 import socket
 import sys
+from contextlib import suppress
 
 import av  # noqa: F401 (otherwise its first user would hold up every socket while it loads)
-import msgspec
 import uvloop
 
 from streamtts.config import Config
-from streamtts.launch.process import freeze_heap, start_logging
+from streamtts.launch.process import become_child, exit_now, freeze_heap
+from streamtts.link.calls import Line
 from streamtts.link.channel import Channel
 from streamtts.link.client import Link
-from streamtts.link.messages import Closing, Serving, ToFront
+from streamtts.link.errors import StartupError
+from streamtts.link.messages import Closing, Description, DeviceUp, Quit, Reply, Serving, ToFront
 from streamtts.server.transport import webserver
 from streamtts.session.service import Service
 
 
-def main() -> None:
-    """The arguments are the descriptors of the listener and the channel. The config, with its keys, is on stdin."""
-    # A terminal or systemd signals every process of the server, and only the device's may act on it.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    start_logging(replace_handlers=True)
-    listener, end = (socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])
-    uvloop.run(_serve(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Config), listener, end))
-
-
-async def _serve(config: Config, listener: socket.socket, end: socket.socket) -> None:
+async def _serve(config: Config, end: socket.socket, listener: socket.socket) -> None:
     channel = await Channel.open(end, ToFront)
-    incoming = aiter(channel)
-    if (description := await anext(incoming, None)) is None:
-        return
-    link = Link(description, channel.send)
+    link = Link(channel.send)
+    started: asyncio.Future[Service] = asyncio.Future()
+    devices: set[asyncio.Task[None]] = set()
 
     async def listen() -> None:
-        try:
-            async for message in incoming:
-                link.receive(message)
-        finally:
-            link.receive(Closing(drain=False, failure="the device process is lost"))
+        async for message in channel:
+            if isinstance(message, DeviceUp):
+                devices.add(task := await _connect(link, message))
+                task.add_done_callback(devices.discard)
+            link.receive(message)
+            if isinstance(message, Description) and not started.done():
+                started.set_result(Service(config, link))
+        if not started.done():
+            exit_now(1)
+        link.receive(Closing(drain=False, failure="the main process is lost"))
 
     def on_ready() -> None:
         freeze_heap()
         channel.send(Serving())
 
-    service = Service(config, link, config.fronts or 1)
     listening = asyncio.create_task(listen())
-    await webserver.run(service, listener, on_ready)
+    try:
+        await webserver.run(await started, listener, on_ready)
+    except StartupError as error:
+        channel.send(Quit(str(error)))
     listening.cancel()
     await channel.close()
-    os._exit(0)  # an ordinary exit would wait for any thread that is stuck in the voice directory
+    exit_now(0)
+
+
+async def _connect(link: Link, device: DeviceUp) -> asyncio.Task[None]:
+    """If the device has died, its calls wait for the parent to say so. By then the parent gives no seat on it."""
+    end = socket.socket(socket.AF_UNIX)
+    with suppress(OSError):
+        end.connect(device.path)
+    channel = await Channel.open(end, Reply)
+    line = link.devices[device.index] = Line(channel.send)
+
+    async def listen() -> None:
+        async for reply in channel:
+            line.receive(reply)
+        channel.abort()
+
+    return asyncio.create_task(listen())
 
 
 if __name__ == "__main__":
-    main()
+    uvloop.run(_serve(become_child(), *(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))

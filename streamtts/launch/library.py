@@ -12,7 +12,7 @@ import streamtts_client as sdk
 from streamtts.config import Config, load_config
 from streamtts.device.pipeline import Pipeline
 from streamtts.device.startup.loading import load_pipeline
-from streamtts.device.startup.running import running
+from streamtts.launch.embedded import embedded_service
 from streamtts.link.errors import SpeechError
 from streamtts.link.speech import ModelInfo
 from streamtts.models import registry
@@ -65,8 +65,7 @@ async def _client(config: Config, pipeline: Pipeline, segments_at_once: int) -> 
         limits=structs.replace(config.limits, **dict.fromkeys(LIFTED_LIMITS, NO_LIMIT)),
         timeouts=structs.replace(config.timeouts, **dict.fromkeys(LIFTED_TIMEOUTS, NO_TIMEOUT_S)),
     )
-    async with running(config, pipeline) as device:
-        service = Service(config, device.link())
+    async with embedded_service(config, pipeline) as service:
         stream = Multiplexer(service, "local")
         session = NativeSession(stream, segments_at_once)
         await session.greet()

@@ -1,111 +1,66 @@
-"""The whole server: the device, and its sessions either in the same process or in fronts of their own."""
+"""A server of several processes: this one as the parent, one for each device, and the fronts."""
 
 import asyncio
-import logging
-import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import tempfile
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from streamtts.config import Config
-from streamtts.config.cores import usable_cores
-from streamtts.device.host import Device, FrontCalls
-from streamtts.link.channel import Channel
-from streamtts.link.messages import Serving, ToDevice
-from streamtts.server.transport import webserver
-from streamtts.server.transport.listener import share_port
-from streamtts.session.service import Service
+from streamtts.config import Config, ConfigError
+from streamtts.config.cores import default_threads, usable_cores
+from streamtts.launch.devices import DeviceKeeper, roll
+from streamtts.launch.fronts import Fronts
+from streamtts.parent.host import Parent
 
-log = logging.getLogger(__name__)
-
-MOST_DEFAULT_FRONTS = 8
-# How long a front may take to stop once its turns are over, before it is killed.
-STOP_S = 3 * webserver.FAREWELL_S
+FRONTS_FOR_A_GPU = 8
+COUNT_GPUS = "import torch; print(torch.cuda.device_count())"
+# Gives every device the weights that a config names.
+Roll = Callable[[Config], Awaitable[None]]
 
 
-def default_fronts(on_cpu: bool) -> int:
-    """On a CPU the model needs the cores, and is too slow for the sessions to hold it back."""
-    return 0 if on_cpu else min(usable_cores() // 2, MOST_DEFAULT_FRONTS)
+def plan(config: Config) -> Config:
+    """Settles `device: all` and the number of fronts. With none, the server is to be one process."""
+    devices, on_cpu = config.devices, set(config.devices) == {"cpu"}
+    if devices == ("all",) or (devices == ("auto",) and config.fronts is None):
+        gpus = [f"cuda:{index}" for index in range(_count_gpus())]
+        devices, on_cpu = tuple(gpus) if devices == ("all",) and gpus else ("auto",), not gpus
+    gpus = [name if ":" in name else f"{name}:0" for name in devices if name != "cpu"]
+    if len(set(gpus)) < len(gpus) and config.memory_gb is None:
+        raise ConfigError("`device` names one GPU twice, so set memory_gb to what each may use of it")
+    # On a CPU the model needs the cores, and is too slow for the sessions to hold it back.
+    usual = 0 if on_cpu else min(usable_cores() // 2, FRONTS_FOR_A_GPU * len(devices))
+    fronts = max(usual if config.fronts is None else config.fronts, len(devices) > 1)
+    return replace(config, device=devices, fronts=int(fronts))
 
 
-async def serve(config: Config, device: Device, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Serves until the device is closed and every front has stopped."""
-    if config.fronts:
-        await _Fronts(config, device, listener).run(config.fronts, on_ready)
-    else:
-        await webserver.run(Service(config, device.link()), listener, on_ready)
-
-
-class _Fronts:
-    """Each inherits a listener on the one port. It stays open here, so connections wait while a front is replaced."""
-
-    def __init__(self, config: Config, device: Device, listener: socket.socket) -> None:
-        self._config, self._device, self._listener = config, device, listener
-        self._serving = asyncio.Semaphore(0)
-
-    async def run(self, count: int, on_ready: Callable[[], None]) -> None:
-        async def announce() -> None:
-            for _ in range(count):
-                await self._serving.acquire()
-            on_ready()
-
-        first = self._listener
-        with ExitStack() as stack:
-            others = [share_port(self._config, first.family, first.getsockname()) for _ in range(count - 1)]
-            keepers = asyncio.gather(*map(self._keep_one, [first, *map(stack.enter_context, others)]))
-            announcer = asyncio.create_task(announce())
-            await self._device.closed.wait()
-            announcer.cancel()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(keepers, self._config.timeouts.drain_s + STOP_S)
-
-    async def _keep_one(self, listener: socket.socket) -> None:
-        while not self._device.closing:
-            try:
-                status = await self._run_one(listener)
-            except OSError as error:
-                self._device.close(drain=False, failure=f"a front could not start: {error}")
-            else:
-                if not self._device.closing:
-                    log.error("A front ended with status %d, and its sockets are lost; starting another", status)
-        listener.close()  # if its front died in a drain, its share of new connections would go unanswered
-
-    async def _run_one(self, listener: socket.socket) -> int:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = self._spawn(listener, theirs)
-        channel = await Channel.open(ours, ToDevice)
-        channel.send(self._device.description)
-        front, served = FrontCalls(self._device, channel.send), False
+async def serve(config: Config, listener: socket.socket, on_ready: Callable[[Parent, Roll], None]) -> Parent:
+    """Returns once the parent has closed and every process has stopped."""
+    threads = config.cpu_threads or default_threads(len(config.devices))
+    with tempfile.TemporaryDirectory(prefix="streamtts-") as folder:  # which only this user can enter
+        keepers = [
+            DeviceKeeper(index, replace(config, device=name, cpu_threads=threads), Path(folder))
+            for index, name in enumerate(config.devices)
+        ]
+        starting = [asyncio.create_task(keeper.start(keeper.config)) for keeper in keepers]
         try:
-            async for message in channel:
-                if isinstance(message, Serving):
-                    served = True
-                    self._serving.release()
-                front.receive(message)
+            await asyncio.gather(*starting)
+            parent = Parent(config, [keeper.description for keeper in keepers])
+            for keeper in keepers:
+                keeper.join(parent)
+            await Fronts(parent, listener).run(lambda: on_ready(parent, partial(roll, parent, keepers)))
         finally:
-            front.lose()
-            process.kill()
-            await channel.close()
-            status = await asyncio.to_thread(process.wait)
-        if not served and status > 0:  # its successors would fail in the same way, for ever
-            raise ChildProcessError(f"it ended with status {status}")
-        return status
+            for task in starting:
+                task.cancel()
+            await asyncio.gather(*starting, *(keeper.stop() for keeper in keepers), return_exceptions=True)
+    return parent
 
-    def _spawn(self, listener: socket.socket, end: socket.socket) -> subprocess.Popen[bytes]:
-        descriptors = listener.fileno(), end.fileno()
-        # Not asyncio's subprocess, which under uvloop forks: copying this process's maps would stall every stream.
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "streamtts.launch.front", *map(str, descriptors)],
-            stdin=subprocess.PIPE,
-            pass_fds=descriptors,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-        )
-        assert process.stdin
-        with process.stdin:
-            process.stdin.write(msgspec.msgpack.encode(self._config))
-        return process
+
+def _count_gpus() -> int:
+    """In a process of its own, so that this one stays small. If torch fails there, the device will say why."""
+    counted = subprocess.run([sys.executable, "-P", "-c", COUNT_GPUS], capture_output=True)
+    return 0 if counted.returncode else int(counted.stdout.split()[-1])

@@ -1,1 +1,1 @@
-"""What the front and the device say to each other, and the channel that carries it. No torch."""
+"""What the fronts, the devices and their parent say to each other, and the channel that carries it. No torch."""

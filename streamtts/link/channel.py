@@ -1,7 +1,7 @@
 """Carries the link's messages between two processes, as MessagePack over a pair of sockets.
 
 The kernel closes a socket when its process dies, however it dies. So each end learns of the other's death from the
-end of its messages, with no heartbeat.
+end of its messages.
 """
 
 import asyncio
@@ -55,6 +55,12 @@ class Channel:
         self._is_open = False
         self._has_unsent.set()
         await self._writer
+        self._stream.close()
+
+    def abort(self) -> None:
+        """Drops what has not left, as a peer that is frozen would never take it."""
+        self._is_open = False
+        self._writer.cancel()
         self._stream.close()
 
     async def _write(self, out: socket.socket) -> None:

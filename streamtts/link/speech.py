@@ -91,6 +91,8 @@ class SegmentRequest(Struct, frozen=True, kw_only=True):
     dry_at_s: float | None = None
     speed: float = 1.0
     layout: Layout = "whole"
+    # Nobody is waiting to hear it.
+    is_background: bool = False
 
 
 class Feed(Struct, frozen=True):

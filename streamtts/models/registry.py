@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from streamtts.config.pipeline import PipelineConfig
 from streamtts.link.errors import StartupError
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
@@ -103,3 +104,7 @@ def _download(repo: str, with_weights: bool) -> Path:
         cause = str(error).split("\n")[0]
         raise StartupError(f"model {repo} is not nano or a folder, and could not be downloaded: {cause}") from error
     return folder
+
+
+def check(config: PipelineConfig) -> None:
+    find(config.model, config.random_weights)

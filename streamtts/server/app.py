@@ -11,4 +11,4 @@ from streamtts.server.routes import build_app
 
 def create_app(config: Config) -> Starlette:
     """Its lifespan loads the model and warms it up."""
-    return build_app(config, partial(embedded_service, config))
+    return build_app(partial(embedded_service, config))

@@ -2,23 +2,32 @@
 
 import hashlib
 import hmac
-import os
 import re
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from streamtts.config import ApiKey, Config
+from msgspec.structs import replace
+
+from streamtts.config import ApiKey
 from streamtts.link.errors import SpeechError
+from streamtts.session.options import TurnOptions
 
 _TOKEN = re.compile(r"st_([0-9]{1,15})_[0-9a-f]{64}")
+# A conversation that began on a token may start turns for this long after the token has expired.
+TOKEN_GRACE_S = 3600
 
 
 class Caller(NamedTuple):
     """Whoever sent a request. `Access` leaves it in the request's `auth`."""
 
     key: ApiKey
-    by_token: bool = False
+    # When its token expires, on time.time(). None if it sent the key itself.
+    expires_at_s: float | None = None
+
+    @property
+    def by_token(self) -> bool:
+        return self.expires_at_s is not None
 
     def check_manages(self) -> None:
         if self.by_token:
@@ -26,14 +35,22 @@ class Caller(NamedTuple):
         if not self.key.manage:
             raise SpeechError("forbidden", "this key cannot add or delete voices, as it has no `manage` (api_keys)")
 
+    def check_unexpired(self) -> None:
+        if self.expires_at_s is not None and time.time() > self.expires_at_s + TOKEN_GRACE_S:
+            raise SpeechError("unauthorized", "this socket's access token expired over an hour ago: connect again")
+
+    def claim(self, options: TurnOptions, request_id: str) -> TurnOptions:
+        """The options of a turn that is to count against this key."""
+        priority = "background" if self.key.priority == "background" else options.priority
+        return replace(options, key_name=self.key.name, priority=priority, request_id=request_id)
+
+    def among(self, keys: list[ApiKey]) -> "Caller | None":
+        """The same caller after a reload, or None if its key has been removed."""
+        return next((self._replace(key=key) for key in keys if key.key == self.key.key), None) if keys else self
+
 
 # On a server with no keys.
 ANYONE = Caller(ApiKey(name="", key="", manage=True))
-
-
-def api_keys(config: Config) -> list[ApiKey]:
-    entries = [*config.api_keys, os.environ.get("STREAMTTS_API_KEY", "").strip()]
-    return [ApiKey(name="", key=entry, manage=True) if isinstance(entry, str) else entry for entry in entries if entry]
 
 
 def identify(keys: list[ApiKey], secrets: Iterable[str]) -> Caller:
@@ -46,7 +63,7 @@ def identify(keys: list[ApiKey], secrets: Iterable[str]) -> Caller:
             if hmac.compare_digest(digest, _digest(key.key)):
                 return Caller(key)
             if is_live and hmac.compare_digest(secret, _token(key, expiry_ms)):
-                return Caller(key, by_token=True)
+                return Caller(key, expiry_ms / 1000)
     raise SpeechError("unauthorized", "the API key is missing or wrong, or the access token has expired")
 
 

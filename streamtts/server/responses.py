@@ -1,9 +1,11 @@
 """HTTP replies that the protocols share: errors, and a turn as a streamed body."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import aclosing
+from typing import Any, TypeVar
 
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
@@ -12,6 +14,7 @@ from streamtts.link.errors import SpeechError
 from streamtts.server.protocol import SCOPE_KEY
 from streamtts.session.turn import Turn
 
+T = TypeVar("T")
 # Any other code is the request's fault: 400.
 STATUS = {
     "unauthorized": 401,
@@ -61,6 +64,9 @@ class TurnResponse(StreamingResponse):
     SpeechError until then gets its own status; a later one breaks the connection.
     """
 
+    # How long a chunk may wait for the client. None leaves that to the turn, which knows what is left to play.
+    stall_s: float | None = None
+
     def __init__(
         self,
         turn: Turn,
@@ -92,7 +98,21 @@ class TurnResponse(StreamingResponse):
         await send({"type": "http.response.body", "body": first, "more_body": True})
         try:
             async for chunk in self._body:
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        except SpeechError as error:
-            raise BrokenBody(error.code) from None
+                async with asyncio.timeout(self.stall_s):
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        except (SpeechError, TimeoutError):
+            raise BrokenBody from None
         await send({"type": "http.response.body"})
+
+
+async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """For a request whose body has been read, so that the next message can only say that its client has left."""
+    tasks = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if not tasks[0].done():
+            raise ClientDisconnect
+        return tasks[0].result()
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from streamtts.link.errors import SpeechError
-from streamtts.server.responses import error_response
+from streamtts.server.responses import error_response, unless_client_leaves
 from streamtts.session.service import Service
 from streamtts.session.voices.library import VoiceLibrary
 
@@ -32,7 +32,7 @@ class Voices(HTTPEndpoint):
                 audio = await upload.read()
         except FormParserError:
             raise SpeechError("invalid_request", "the body is not a valid multipart form") from None
-        encoded = await service.voices.add(name, audio, text)
+        encoded = await unless_client_leaves(request, service.voices.add(name, audio, text))
         facts = {"seconds": round(encoded.seconds, 3), "warnings": encoded.warnings}
         return JSONResponse(_describe(service.voices, name) | facts, 201)
 

@@ -22,6 +22,8 @@ MAX_UNSENT_EVENTS = 1024
 SILENT_BOUT = 8
 # Fewer before its first segment, as any number of turns may open at once.
 OPENING_BOUT = 2
+# The device has nothing to do for a turn while it plays out a pause of this length or more, so it holds no seat.
+LONG_PAUSE_S = 1.0
 
 
 class Stalled(SpeechError):
@@ -45,9 +47,12 @@ class Flow:
         self._inbox = Inbox(segmenter, patience, model.frames_per_second * options.speed, now_s())
         self.track = Track(model, options, emit, lambda: playout.late_s(now_s()), trims_silence=config.trims_silence)
         self.read_ahead = self._inbox.read_ahead
-        self.speaker = Speaker(resources, options, self.track, emit, self.read_ahead)
+        self.speaker = Speaker(resources, options, lease, self.track, emit, self.read_ahead)
         # When there was first something to say.
         self.speakable_at_s: float | None = None
+        self._is_admitted = False
+        # Of the pause that was last asked for: its length so far, and when it will have been heard, if it is long.
+        self._pause_s = self._pause_ends_at_s = 0.0
         self._input_came = asyncio.Event()
         self.output_left = asyncio.Event()
 
@@ -88,12 +93,24 @@ class Flow:
             self.speakable_at_s = self.speakable_at_s or now_s()
             most_s = self._resources.config.limits.paced_lead_s
             while self._options.paced and (excess_s := playout.buffered_s(now_s()) - most_s) > 0.01:
+                self._leave_seat_if_pausing()
                 await asyncio.sleep(excess_s)
                 await self.wait_for_reader(lambda: not playout.events)
-            await self._lease.take_seat(resuming=has_spoken)
-        await self.speaker.say(
-            piece, now_s() + playout.buffered_s(now_s()) if has_spoken else None, self._rest_of_draft()
-        )
+            # Even a pause must be admitted, as a turn that has had audio is not refused.
+            if piece.spoken or not self._is_admitted:
+                await self._lease.take_seat(resuming=self._is_admitted)
+            self._is_admitted = True
+        dry_at_s = now_s() + playout.buffered_s(now_s()) if has_spoken else None
+        await self.speaker.say(piece, dry_at_s, self._rest_of_draft)
+        self._pause_s = 0.0 if piece.spoken else self._pause_s + piece.pause_s
+        if self._pause_s >= LONG_PAUSE_S:
+            self._pause_ends_at_s = now_s() + playout.buffered_s(now_s())
+        if self._options.is_background:  # so that books take turns
+            self._lease.give_up_seat()
+
+    def _leave_seat_if_pausing(self) -> None:
+        if self._resources.now_s() < self._pause_ends_at_s:
+            self._lease.give_up_seat()
 
     async def _next_item(self) -> Piece | Mark:
         if (item := self._poll()) is not None:
@@ -129,7 +146,8 @@ class Flow:
         )
 
     async def _idle(self, wake: asyncio.Event, until_s: float) -> None:
-        """Like `_sleep`, but may wake early. The seat is kept only while the listener has audio."""
+        """Like `_sleep`, but may wake early. The seat is kept only while the listener has speech."""
+        self._leave_seat_if_pausing()
         if self._resources.now_s() < self._playout.dry_at_s:
             until_s = min(until_s, self._playout.dry_at_s)
         else:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from streamtts_client.messages import Encoding, Reference
+from streamtts_client.messages import Encoding, Priority, Reference
 
 
 class TurnOptions(Struct, frozen=True, kw_only=True):
@@ -27,6 +27,7 @@ class TurnOptions(Struct, frozen=True, kw_only=True):
     top_p: float | None = None
     paced: bool = False
     logprobs: bool = False
+    priority: Priority = "live"
     word_times: bool = True
     # More than one is for a turn that has the engine to itself: the others take no seat.
     segments_at_once: int = 1
@@ -34,3 +35,9 @@ class TurnOptions(Struct, frozen=True, kw_only=True):
     text_wait_s: float | None = None
     # Of the API key that opened the turn; "" if it has no name, or the server has no keys.
     key_name: str = ""
+    # "" has one made up.
+    request_id: str = ""
+
+    @property
+    def is_background(self) -> bool:
+        return self.priority == "background"

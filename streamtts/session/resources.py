@@ -7,8 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from streamtts.config import Config
+from streamtts.config.keys import shares
 from streamtts.link.client import Link
+from streamtts.link.speech import ModelInfo
 from streamtts.session.budget import BYTES_PER_CHAR, Budget
+from streamtts.session.reports import Reporter
 from streamtts.session.text.pronunciations import Lexicon
 from streamtts.session.voices.library import VoiceLibrary
 
@@ -17,12 +20,9 @@ REST_S = 0.001
 
 
 class Resources:
-    def __init__(
-        self, config: Config, link: Link, fronts: int = 1, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        """Each of several `fronts` keeps to an equal part of the budgets of memory."""
+    def __init__(self, config: Config, link: Link, clock: Callable[[], float] = time.monotonic) -> None:
         limits = config.limits
-        self.config, self.link, self.info, self.now_s = config, link, link.description.info, clock
+        self.link, self.now_s, self.reporter = link, clock, Reporter(link.send)
         self.live_text = config.live_text if self.info.live_text else "never"
         self.voices = VoiceLibrary(
             link,
@@ -32,12 +32,22 @@ class Resources:
             max_reference_s=limits.reference_s,
             trims=config.trims_silence,
         )
-        self.lexicon = Lexicon(config.pronunciations)
         # The largest request that the other limits allow must fit: its body, and its turn's text and clip.
         largest_bytes = 2 * max(limits.upload_bytes, limits.message_bytes) + BYTES_PER_CHAR * limits.text_chars
-        self.input = Budget(max(limits.total_input_bytes // fronts, largest_bytes), "limits.total_input_bytes")
-        self.unsent = Budget(limits.total_unsent_bytes // fronts, "limits.total_unsent_bytes")
+        input_bytes = max(limits.total_input_bytes, largest_bytes)
+        self.input = Budget("limits.total_input_bytes", input_bytes, largest_bytes, link.send)
+        self.unsent = Budget("limits.total_unsent_bytes", limits.total_unsent_bytes, 0, link.send)
         self._resting = asyncio.Lock()
+        self.configure(config)
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.link.description.info
+
+    def configure(self, config: Config) -> None:
+        """Takes the keys that a reload may change."""
+        self.config, self.lexicon, self.voices.aliases = config, Lexicon(config.pronunciations), config.voice_aliases
+        self.input.shares = self.unsent.shares = shares(config, self.link.description.seats)
 
     async def rest(self) -> None:
         """For work that no seat bounds. Its turns go one at a time, so any number of them delay others as one does."""

@@ -5,27 +5,29 @@ import contextlib
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from streamtts.config import Config
 from streamtts.link.client import Link
 from streamtts.link.errors import SpeechError
-from streamtts.link.messages import Closing, Report
+from streamtts.link.messages import Closing, Held, Reconfigure, Report
 from streamtts.session.options import TurnOptions
 from streamtts.session.resources import Resources
 from streamtts.session.turn import Turn
 
 
 class Service(Resources):
-    def __init__(
-        self, config: Config, link: Link, fronts: int = 1, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        super().__init__(config, link, fronts, clock)
+    def __init__(self, config: Config, link: Link, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__(config, link, clock)
         self.turns: set[Turn] = set()
-        # Set once no new turn is taken: the server is draining, or `failure` says why the device is lost.
+        # Set once no new turn is taken: the server is draining, or `failure` says why it must stop.
         self.closing = asyncio.Event()
         self.failure: str | None = None
-        # Set once the device waits for nothing more.
+        # Set once the parent waits for nothing more.
         self.stopping = asyncio.Event()
-        link.on_closing = self._close
+        # Each is called once `config` has been replaced.
+        self.on_reload: list[Callable[[], None]] = []
+        link.on_notice = self._notice
 
     def open(self, options: TurnOptions, protocol: str) -> Turn:
         """Opens a turn, or raises SpeechError. `protocol` labels the turn in logs and metrics.
@@ -37,7 +39,8 @@ class Service(Resources):
             self.check_running()
             turn = Turn(self, options, protocol, self.turns.remove)
         except SpeechError as error:
-            self.link.send(Report(protocol=protocol, outcome=error.code, key_name=options.key_name))
+            report = Report(protocol=protocol, outcome=error.code, key_name=options.key_name)
+            self.reporter.report(msgspec.structs.replace(report, request_id=options.request_id))
             raise
         self.turns.add(turn)
         return turn
@@ -62,13 +65,22 @@ class Service(Resources):
         code, how = ("internal", "failed") if self.failure else ("shutting_down", "shut down")
         for turn in list(self.turns):
             turn.fail(code, f"the server {how} before the turn ended")
+        self.reporter.flush()
 
-    def _close(self, closing: Closing) -> None:
-        self.failure = closing.failure
-        self.closing.set()
-        if not closing.drain:
-            self.stopping.set()
-            self.abort()
+    def _notice(self, notice: Closing | Held | Reconfigure) -> None:
+        match notice:
+            case Held():
+                (self.input if notice.budget == self.input.name else self.unsent).hear(notice)
+            case Reconfigure():
+                self.configure(msgspec.json.decode(notice.config, type=Config))
+                for listener in self.on_reload:
+                    listener()
+            case Closing():
+                self.failure = notice.failure
+                self.closing.set()
+                if not notice.drain:
+                    self.stopping.set()
+                    self.abort()
 
     def _check_options(self, options: TurnOptions) -> None:
         info, limit = self.info, self.config.limits.description_chars

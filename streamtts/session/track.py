@@ -42,7 +42,10 @@ class Track:
             "estimated": WordTimer(options.speed),
         }
         self._timer = self._timers[model.info.word_times]
+        # Whether the segment's audio has begun to pass. Until then the trimmer holds it, and this its word times.
+        self.has_begun = False
         self._trimmer: Trimmer | None = None
+        self._attended: list[int] = []
         # Of the segment in progress: how many of its words are known, and what is kept back while its text grows.
         self._words = 0
         self._is_growing = self._has_sounded = self._has_underrun = False
@@ -71,10 +74,15 @@ class Track:
         self._timers[word_times].sent_s, self._timer = self._timer.sent_s, self._timers[word_times]
         self._timer.begin(self._converter.pushed_seconds)
         if piece.spoken:
-            self._trimmer = Trimmer(self._model_rate) if self._trims_silence else None
-            self._silent_samples, self._has_sounded, self._has_underrun = 0, False, False
+            self.retract()
         self._words = 0
         self.grow(piece)
+
+    def retract(self) -> None:
+        """Starts the segment's audio afresh."""
+        self._trimmer = Trimmer(self._model_rate) if self._trims_silence else None
+        self._silent_samples, self._attended = 0, []
+        self.has_begun = self._has_sounded = self._has_underrun = False
 
     def grow(self, piece: Piece) -> None:
         """The segment's text is now this."""
@@ -89,18 +97,22 @@ class Track:
         if self._trimmer and len(samples := self._trimmer.push(samples)):
             self._timer.skip(self._trimmer.dropped_samples / self._model_rate / self._options.speed)
             self._trimmer = None
-        self._play(samples, audio.attended)
+        self._attended += audio.attended
+        if not self._trimmer:
+            self.has_begun = True
+            self._play(samples)
 
     def finish(self) -> None:
         if self._trimmer:
-            self._play(self._trimmer.flush(), [])
+            self._play(self._trimmer.flush())
             self._trimmer = None
         self._send_words(self._timer.finish(self.seconds))
 
     def flush(self) -> None:
         self._send(self._converter.flush())
 
-    def _play(self, samples: np.ndarray, attended: list[int]) -> None:
+    def _play(self, samples: np.ndarray) -> None:
+        attended, self._attended = self._attended, []
         audio = self._converter.push(samples) if len(samples) else b""
         if self._options.word_times:
             self._send_words(self._timer.advance(self.seconds, attended))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from streamtts.link.errors import SpeechError, as_speech_error
 from streamtts.link.messages import Report
-from streamtts.link.speech import VoicePrompt
+from streamtts.link.speech import Reason, VoicePrompt
 from streamtts.session.flow import Flow, Stalled
 from streamtts.session.lease import Lease
 from streamtts.session.options import TurnOptions
@@ -17,6 +17,10 @@ from streamtts.session.playout import Event, Playout
 from streamtts.session.resources import Resources
 from streamtts.session.text.script import Mark
 from streamtts_client.messages import PICKED_SEED_LIMIT, SAMPLE_BYTES, Done, Error, Started
+
+
+def new_request_id() -> str:
+    return secrets.token_hex(8)
 
 
 class Turn:
@@ -29,11 +33,13 @@ class Turn:
         self, resources: Resources, options: TurnOptions, protocol: str, on_retire: Callable[["Turn"], None]
     ) -> None:
         seed = secrets.randbelow(PICKED_SEED_LIMIT) if options.seed is None else options.seed
-        self.started = Started(options.id, options.sample_rate or resources.info.sample_rate, options.encoding, seed)
+        rate, request_id = options.sample_rate or resources.info.sample_rate, options.request_id or new_request_id()
+        self.started = Started(options.id, rate, options.encoding, seed, request_id)
         # Called when `take` has something again after having had nothing.
         self.on_event: Callable[[], None] = lambda: None
         self._resources, self._on_retire = resources, on_retire
-        self._report = Report(protocol=protocol, outcome="", key_name=options.key_name)
+        self._report = Report(protocol=protocol, outcome="", key_name=options.key_name, request_id=request_id)
+        self._is_background = options.is_background
         self._lease = Lease(resources, options)
         self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[options.encoding])
         # Without the clip, so that it is freed once it is encoded.
@@ -73,6 +79,11 @@ class Turn:
         self.close()
 
     @property
+    def reason(self) -> Reason:
+        """How the speech so far has gone."""
+        return self._flow.speaker.reason
+
+    @property
     def has_events(self) -> bool:
         return bool(self._playout.events)
 
@@ -104,7 +115,7 @@ class Turn:
         if not self._is_input_open:
             return
         try:
-            self._lease.add_text(chars)
+            self._lease.add_text(chars, is_mark=isinstance(item, Mark))
         except SpeechError as error:
             return self.fail(error.code, error.message)
         self._flow.push(item)
@@ -135,11 +146,12 @@ class Turn:
         self._lease.release()
         report.outcome = ending.reason if isinstance(ending, Done) else ending.code
         report.chars, report.segments = self._lease.chars, flow.speaker.segments
-        report.audio_s, report.underruns = playout.sent_s, playout.underruns
-        if playout.first_audio_at_s and flow.speakable_at_s:
+        report.audio_s, report.underruns = playout.sent_s, 0 if self._is_background else playout.underruns
+        report.queue_s, report.device = self._lease.queue_s, self._lease.device_index
+        if playout.first_audio_at_s and flow.speakable_at_s and not self._is_background:
             report.first_audio_s = playout.first_audio_at_s - flow.speakable_at_s
         self._on_retire(self)
-        self._resources.link.send(report)
+        self._resources.reporter.report(report)
 
     async def _run(self, options: TurnOptions) -> None:
         ending: Done | Error

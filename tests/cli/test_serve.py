@@ -64,7 +64,7 @@ async def test_the_drain_deadline_and_ctrl_c_end_live_turns_with_an_error(number
 
 async def test_a_hung_engine_fails_its_turns_and_the_process():
     prelude = "import time\nfrom streamtts.models.higgs.lm import HiggsLM\nHiggsLM.step = lambda *_: time.sleep(1e6)"
-    with server_process(prelude=prelude, hang_timeout_s=0.5) as server:
+    with server_process(prelude=prelude, hang_timeout_s=0.5, fronts=0) as server:
         async with connect(server) as wire:
             assert (await wire.speak("Hello.")).outcome == "internal"
         assert exit_status(server) == 1
@@ -76,7 +76,7 @@ def test_ctrl_c_while_the_model_loads_is_one_line():
         "import time\nfrom streamtts.models import registry\n"
         "registry.find = lambda *_: print('loading', flush=True) or time.sleep(1e6)"
     )
-    with server_process(prelude=prelude, wait=False) as server:
+    with server_process(prelude=prelude, wait=False, fronts=0) as server:
         wait_until(lambda: "loading" in server.log())
         server.process.send_signal(signal.SIGINT)
         assert exit_status(server) == 130

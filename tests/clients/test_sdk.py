@@ -12,7 +12,8 @@ import pytest
 import streamtts_client as sdk
 from streamtts.bench.wer import packed_word_error
 from streamtts_client.messages import Flushed
-from tests.serving import serving
+from tests.fake import fake_server
+from tests.serving import eventually, serving
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "speak_llm.py"
 
@@ -98,3 +99,14 @@ def test_the_example_speaks_before_its_input_ends(server):
         _, words = example.communicate(b"lived alone.")
     assert example.returncode == 0
     assert words == b"Once upon a time there was a fox. It lived alone.\n"
+
+
+async def test_save_opens_no_file_while_its_turn_is_waiting(tmp_path):
+    with fake_server() as server:
+        async with sdk.connect(server.ws_url) as tts, tts.speak("Hello.") as turn:
+            with server.model.gate():
+                saving = asyncio.create_task(turn.save(tmp_path / "a.wav"))
+                await eventually(lambda: server.model.requests)
+                assert not list(tmp_path.iterdir())
+            await saving
+    assert (tmp_path / "a.wav").stat().st_size > 1000

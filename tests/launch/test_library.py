@@ -15,7 +15,7 @@ import streamtts_client as sdk
 from streamtts.config import ConfigError, load_config
 from streamtts.device.pipeline import Pipeline
 from streamtts.launch.library import narrator
-from streamtts.link.client import Job
+from streamtts.link.calls import Job
 from streamtts.link.speech import Audio, Ending
 from streamtts.models.nano.family import Nano
 from tests.models.higgs.tiny import write_checkpoint

@@ -121,5 +121,5 @@ async def test_a_lost_actor_fails_every_turn_and_closes_the_sockets(cloner, monk
                 await wire.start(reference=reference())
             assert await wire.close_code() == await unused.close_code() == 1011
         released.set()
-        assert f"{actor} {fate}" in server.device.failure
+        assert f"{actor} {fate}" in server.parent.failure
     assert {turn.outcome for turn in wire.turns.values()} == {"internal"}

@@ -193,7 +193,7 @@ async def test_turns_past_the_limits_of_a_socket_or_the_server_are_refused(tight
         await two.finish(fourth)
         await one.send("end", kept)
         await one.finish(kept)
-        await eventually(lambda: tight.device.admission.turns.taken == 2)
+        await eventually(lambda: tight.parent.admission.turns.taken == 2)
         assert (await two.speak("")).outcome == "stop"
     assert third.outcome == "too_many_turns" and "limits.turns_per_socket" in third.ending["message"]
     assert fourth.outcome == "overloaded" and "limits.open_turns" in fourth.ending["message"]

@@ -8,12 +8,14 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+import trustme
 
 from streamtts.config import Config
 from streamtts.link.errors import StartupError
 from streamtts.server.transport.listener import listen
 from tests.fake import fake_server
 from tests.recordings import record
+from tests.server.vendors import openai, post, stream
 from tests.server.wire import LONG_TEXT, PATIENT, connect
 from tests.serving import PATIENCE_S, eventually, server_process, wait_until
 
@@ -106,7 +108,7 @@ async def test_a_killed_front_loses_only_its_own_sockets_frees_its_seats_and_is_
             before = set(fronts_of())
             fronts[0].kill()
             assert await doomed.close_code() == 1006
-            await eventually(lambda: (server.seats.taken, server.device.admission.sockets.taken) == (1, 1))
+            await eventually(lambda: (server.seats.taken, server.parent.admission.sockets.taken) == (1, 1))
         assert (await spared.finish(turn)).outcome == "stop"
         assert len(turn.audio) == len(expected.audio)
     (successor,) = await eventually(lambda: set(fronts_of()) - before)
@@ -114,9 +116,9 @@ async def test_a_killed_front_loses_only_its_own_sockets_frees_its_seats_and_is_
         assert [(await wire.speak("Hello.")).outcome for wire in wires] == ["stop"] * 2
 
 
-async def test_a_killed_device_process_fails_every_turn_and_leaves_no_front_behind():
+async def test_a_killed_main_process_fails_every_turn_and_leaves_no_process_behind():
     with server_process(fronts=2, timeouts=PATIENT) as server:
-        fronts = fronts_of(server.process.pid)
+        fronts, children = fronts_of(server.process.pid), psutil.Process(server.process.pid).children()
         async with one_socket_on_each(server, fronts) as wires:
             turns = [await wire.start(LONG_TEXT, paced=True) for wire in wires]
             for wire, turn in zip(wires, turns):
@@ -125,7 +127,7 @@ async def test_a_killed_device_process_fails_every_turn_and_leaves_no_front_behi
             for wire in wires:
                 await wire.close_code()
         assert [turn.outcome for turn in turns] == ["internal"] * 2
-        await eventually(lambda: all(map(has_ended, fronts)))
+        await eventually(lambda: all(map(has_ended, children)))
 
 
 async def test_a_signal_to_every_process_drains_the_turns_of_every_front():
@@ -136,7 +138,7 @@ async def test_a_signal_to_every_process_drains_the_turns_of_every_front():
             turns = [await wire.start("Hello", end=False) for wire in wires]
             for wire, turn in zip(wires, turns):
                 await wire.until("started", turn)
-            for process in (*fronts, server.process):
+            for process in (*fronts[0].parent().children(), server.process):
                 process.send_signal(signal.SIGTERM)
             await eventually(lambda: "draining 2 turns" in server.log())
             for wire, turn in zip(wires, turns):
@@ -168,7 +170,41 @@ async def test_every_probe_is_answered_until_the_last_front_has_drained():
         assert server.process.wait(PATIENCE_S) == 0
 
 
-def test_a_front_that_cannot_start_ends_the_server_instead_of_looping():
-    with server_process(prelude="import sys; sys.executable = '/bin/false'", fronts=1, wait=False) as server:
-        assert server.process.wait(PATIENCE_S) == 1
-        assert server.log().splitlines()[-1].startswith("error: a front could not start")
+def test_a_front_that_cannot_start_again_is_tried_a_few_times_and_ends_the_server_with_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamtts.launch.fronts.BACKOFF_S", (0, 0))
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(key := tmp_path / "key.pem")
+    others = set(fronts_of())
+    with fake_server(fronts=1, tls_cert=key, timeouts=PATIENT) as server:
+        key.unlink()
+        (set(fronts_of()) - others).pop().kill()
+        assert (
+            wait_until(lambda: server.parent.failure) == f"a front could not start: cannot read {key}, which TLS needs"
+        )
+
+
+async def test_a_frozen_front_is_replaced_and_its_seats_are_freed():
+    others = set(fronts_of())
+    with fake_server(fronts=1, timeouts=PATIENT | {"frozen_s": 2}) as server:
+        async with connect(server) as wire:
+            with server.model.gate():
+                await wire.start("Hello.")
+                await eventually(lambda: server.seats.taken)
+                (set(fronts_of()) - others).pop().suspend()
+                await eventually(server.is_idle)
+            assert await wire.close_code() == 1006
+        async with connect(server) as wire:
+            assert (await wire.speak("Hello.")).outcome == "stop"
+        assert server.metric("restarts_total", process="front-0") >= 1
+
+
+async def test_the_budget_of_unsent_audio_is_the_whole_servers_however_many_fronts_it_has():
+    def file_of(seconds):
+        return openai("[pause:20s] Hi. " * (seconds // 20), stream=False)
+
+    with fake_server(fronts=2, timeouts=PATIENT, limits={"total_unsent_bytes": 250 * 48000}) as server:
+        assert post(server, file_of(200)).status_code == 200
+        with stream(server, file_of(200)) as unread:
+            assert unread.status_code == 200
+            await eventually(lambda: any(any(front.held.values()) for front in list(server.parent.fronts)))
+            assert {post(server, file_of(100)).status_code for _ in range(8)} == {503}  # from either front
+        await eventually(lambda: post(server, file_of(200)).status_code == 200)

@@ -9,7 +9,7 @@ import websockets
 from streamtts.config import ApiKey
 from streamtts.link.errors import SpeechError
 from streamtts.server.keys import Caller, identify, issue_token
-from streamtts.server.protocols.elevenlabs import sockets
+from streamtts.server.protocols.elevenlabs import keyless
 from tests.fake import NANO_LIKE, fake_server
 from tests.server.vendors import cartesia, cartesia_socket, elevenlabs, elevenlabs_socket, http, openai, refusal
 from tests.server.wire import connect
@@ -99,7 +99,7 @@ def test_a_server_with_no_keys_gives_a_token_too(fake):
 def test_a_token_needs_nothing_but_its_key_and_dies_with_it_with_time_or_with_any_change(monkeypatch):
     key, other = ApiKey(name="a", key="one"), ApiKey(name="b", key="two")
     token = issue_token(key, 60)
-    assert identify([other, key], [token]) == Caller(key, by_token=True)
+    assert identify([other, key], [token]) == Caller(key, pytest.approx(time.time() + 60, abs=30))
     changed = [token[:at] + ("1" if token[at] == "9" else "9") + token[at + 1 :] for at in range(len(token))]
     for keys, secrets in [([other], [token]), ([key], [*changed, token + "0", token[:-1], "é\ud800"])]:
         with pytest.raises(SpeechError):
@@ -123,14 +123,33 @@ async def test_an_elevenlabs_socket_speaks_only_if_its_first_message_has_a_key(l
     assert outcome == ((1000, True, []) if is_right else (1008, False, ["unauthorized"]))
 
 
-async def test_sockets_that_send_no_key_are_few_and_short_lived(monkeypatch):
-    monkeypatch.setattr(sockets, "MAX_KEYLESS_SOCKETS", 1)
-    with fake_server(api_keys=["key"]) as server:
-        async with elevenlabs_socket(server), elevenlabs_socket(server, api_key="key"):
-            with pytest.raises(websockets.InvalidStatus, match="503"):
-                async with elevenlabs_socket(server):
-                    pass
-        monkeypatch.setattr(sockets, "MAX_KEYLESS_SOCKETS", 2)
-        async with elevenlabs_socket(server) as socket:
-            await server.advance(sockets.KEY_WAIT_S)
-            assert await socket.close_code() == 1008
+async def test_sockets_that_send_no_key_are_few_and_short_lived_and_cannot_shut_out_a_newer_one(monkeypatch):
+    monkeypatch.setattr(keyless, "MAX_WAITING", 2)
+    with fake_server(api_keys=["key"], limits={"sockets": 1}) as server:
+        async with elevenlabs_socket(server) as oldest, elevenlabs_socket(server) as silent:
+            async with elevenlabs_socket(server, "stream-input") as client:
+                assert await oldest.close_code() == 1008
+                await client.send(text="", xi_api_key="key")
+                assert await client.close_code() == 1000
+            await server.advance(keyless.KEY_WAIT_S)
+            assert await silent.close_code() == 1008
+
+
+async def test_a_socket_starts_turns_until_an_hour_after_its_token_expires(locked, monkeypatch):
+    now_s = time.time()
+    async with connect(locked, f"?access_token={token_of(locked, 'worker', expires_in=60)}") as wire:
+        monkeypatch.setattr(time, "time", lambda: now_s + 3600)
+        last = await wire.start("Hello", end=False)
+        await wire.until("started", last)
+        monkeypatch.setattr(time, "time", lambda: now_s + 7200)
+        assert (await wire.speak("Hello.")).outcome == "unauthorized"
+        await wire.send("end", last)
+        assert (await wire.finish(last)).outcome == "stop"
+
+
+def test_a_key_without_manage_sees_the_totals_and_its_own_use_but_no_other_keys(locked):
+    for secret in ("boss", "worker"):
+        assert ask(locked, secret, "POST", *openai()).status_code == 200
+    own, everyone = (ask(locked, secret, "GET", "/metrics").text for secret in ("worker", "boss"))
+    assert "streamtts_turns_total{" in own and 'key="agent"' in own and "studio" not in own
+    assert 'key="agent"' in everyone and 'key="studio"' in everyone

@@ -63,9 +63,9 @@ async def test_a_break_lasts_as_long_as_asked_and_word_times_follow(speech, word
     assert (starts["Have"], starts["Fish"]) == pytest.approx((0, loud[gap + 1] / RATE), abs=0.08)
 
 
-async def test_a_segment_that_never_grows_loud_is_sent_whole_or_cut_off_as_a_runaway():
+async def test_a_segment_that_never_grows_loud_is_sent_whole_or_cut_off_and_does_not_pass_for_speech():
     short, endless = await speak(lambda request: hiss(len(request.text)).astype("f"), "Hi", "Hello there")
-    assert (short.outcome, short.seconds) == ("stop", 2)
+    assert (short.outcome, short.seconds) == ("length", 2)
     assert endless.outcome == "length" and 4 < endless.seconds < 4.5
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from streamtts.config import Config
 from streamtts.device.host import Device
+from streamtts.launch.local import local_link, local_parent
 from streamtts.session.budget import Holding
 from streamtts.session.options import TurnOptions
 from streamtts.session.service import Service
@@ -131,8 +132,8 @@ async def test_a_short_sentence_waits_for_a_neighbour_only_while_the_listener_ha
 
 @pytest.fixture
 def service():
-    with Device(Config(), FakeModel(), 4) as device:
-        yield Service(Config(), device.link())
+    with local_parent(Config(), device := Device(FakeModel(), 4)) as parent:
+        yield Service(Config(), local_link(parent, device))
 
 
 async def test_turns_that_open_with_nothing_to_say_do_little_work_before_they_rest(service, monkeypatch):

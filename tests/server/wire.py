@@ -17,7 +17,7 @@ LONG_TEXT = SENTENCE * 200
 # Enough for nano to fill its largest chunk, which a slow machine waits for, and fewer than SENTENCE takes.
 FIRST_AUDIO_STEPS = 26
 # For a server with a real clock: nothing may run out on a slow machine.
-PATIENT = dict.fromkeys(["text_wait_s", "queue_s", "turn_idle_s", "stall_s", "drain_s"], PATIENCE_S)
+PATIENT = dict.fromkeys(["text_wait_s", "queue_s", "turn_idle_s", "stall_s", "drain_s", "frozen_s"], PATIENCE_S)
 SOCKET = {"ping_interval": None, "open_timeout": PATIENCE_S, "close_timeout": 0.1, "proxy": None}
 
 

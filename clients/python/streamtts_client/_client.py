@@ -43,6 +43,7 @@ class Client:
         language: str | None = None,
         pronunciations: Mapping[str, str] | None = None,
         spell_out: bool = False,
+        priority: messages.Priority = "live",
     ) -> Turn:
         """A turn, to be entered with `async with`. Without `text`, feed it through `Turn.send` and `Turn.end`."""
         start = messages.Start(
@@ -63,6 +64,7 @@ class Client:
             language=language,
             pronunciations=dict(pronunciations or {}),
             spell_out=spell_out,
+            priority=priority,
         )
         # Checked here because JSON would turn NaN into null, which the server reads as "use the default".
         try:

@@ -22,6 +22,7 @@ class Turn:
         self.sample_rate = start.sample_rate or session.info.sample_rate
         self.encoding = start.encoding
         self.seed = start.seed
+        self.request_id = ""
         # These lists grow as the turn is read, so they keep in step with the audio that the caller has.
         self.words: list[messages.Word] = []
         self.codes: list[list[int]] = []
@@ -94,8 +95,11 @@ class Turn:
 
     async def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the rest of the audio as a WAV file. If the turn fails, `path` is left as it was."""
+        chunks = aiter(self)
+        first = await anext(chunks, b"")  # thousands of turns may be queued, too many to have a file open for each
         with WavWriter(path, self.sample_rate, self.encoding) as wav:
-            async for audio in self:
+            wav.write(first)
+            async for audio in chunks:
                 wav.write(audio)
 
     async def send(self, text: str) -> None:
@@ -169,6 +173,7 @@ class Turn:
         match message:
             case messages.Started():
                 self.sample_rate, self.encoding, self.seed = message.sample_rate, message.encoding, message.seed
+                self.request_id = message.request_id
             case messages.Done():
                 self.done = message
                 self._finish(None)

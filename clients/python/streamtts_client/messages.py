@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 AUDIO_HEADER = struct.Struct("<I")  # the turn's id
 
 Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
+Priority = Literal["live", "background"]
 SAMPLE_BYTES: dict[str, int] = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
 
 # Every float has both bounds, which also refuses NaN and the infinities.
@@ -68,6 +69,7 @@ class Start(_FromClient):
     language: Language | None = None
     pronunciations: Pronunciations = field(default_factory=dict)
     spell_out: bool = False
+    priority: Priority = "live"
 
 
 class Text(_FromClient):
@@ -113,6 +115,7 @@ class Started(_FromServer):
     sample_rate: int
     encoding: Encoding
     seed: int
+    request_id: str = ""  # also in the turn's line of the server's log
 
 
 class Word(Struct, frozen=True):

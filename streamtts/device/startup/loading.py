@@ -36,7 +36,7 @@ CPU_KV_BYTES = 4 * GB
 
 def load_pipeline(config: PipelineConfig) -> Pipeline:
     """Blocks while the model loads."""
-    device = pick_device(config.device, cpu_will_do=is_small(config))
+    device = pick_device(config.first_device, cpu_will_do=is_small(config))
     if config.backbone == "sglang":
         sglang.check(registry.sketch(config.model)[0].lm.stacks, device, config.engine.fp8)
     try:

@@ -19,8 +19,7 @@ async def running(config: Config, pipeline: Pipeline) -> AsyncIterator[Device]:
         await warm_up(pipeline)
         # With no warm-up, a measurement would time the compiler.
         is_measured = config.warmups and not config.limits.turns
-        with Device(config, pipeline, await measure_capacity(pipeline) if is_measured else pipeline.capacity) as device:
-            yield device
+        yield Device(pipeline, await measure_capacity(pipeline) if is_measured else pipeline.capacity)
     finally:
         await pipeline.stop()
 

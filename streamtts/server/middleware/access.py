@@ -8,13 +8,14 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamtts.config import Config
+from streamtts.config.keys import api_keys
 from streamtts.link.errors import SpeechError
-from streamtts.server.keys import ANYONE, Caller, api_keys, identify
+from streamtts.server.keys import ANYONE, Caller, identify
 from streamtts.server.protocol import SCOPE_KEY, Protocol
 from streamtts.server.responses import refuse
 
 PROBES = ("/health", "/ready")
-# A token that could make another would never expire, and the metrics name every key.
+# A token that could make another would never expire.
 CLOSED_TO_TOKENS = ("/access-token", "/metrics")
 # Nobody can register these names, so no website can rebind one. Docker and Podman call their host by the last two.
 LOCAL_HOSTS = ("localhost", "*.localhost", "host.docker.internal", "host.containers.internal")

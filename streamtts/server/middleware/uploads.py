@@ -27,7 +27,8 @@ class UploadLimits:
         if declared.isdecimal() and float(declared) > self._max_bytes:
             await refuse(self._too_large(), scope, receive, send)
             return
-        body, more_body = Holding(scope["app"].state.service.input), True
+        key_name = scope["auth"].key.name if scope["auth"] else ""
+        body, more_body = Holding(scope["app"].state.service.input, key_name), True
 
         async def limited_receive() -> Message:
             nonlocal more_body
@@ -42,7 +43,7 @@ class UploadLimits:
             more_body = message.get("more_body", False)
             if size > self._max_bytes:
                 raise self._too_large()
-            body.resize(size)
+            body.resize(size if scope["auth"] else 0)  # a route that needs no key keeps no body
             return message
 
         try:

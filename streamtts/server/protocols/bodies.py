@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-import msgspec
 import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
 
 from streamtts.link.errors import SpeechError
+from streamtts.server.middleware.request_ids import REQUEST_ID
 from streamtts.server.protocol import SCOPE_KEY
 from streamtts.server.protocols.vendors import Output
 from streamtts.server.responses import TurnResponse
@@ -29,7 +29,7 @@ SILENCE_S = 0.1
 # A larger file waits on disk, so that a book takes no more memory than a sentence.
 SPOOLED_BYTES = 1 << 20
 # A multiple of 3, so that blocks in base64 can be joined.
-BLOCK_BYTES = 3 << 16
+BLOCK_BYTES = 3 << 14
 
 
 def speak(request: Request, options: TurnOptions, field: str, text: str) -> Turn:
@@ -39,8 +39,7 @@ def speak(request: Request, options: TurnOptions, field: str, text: str) -> Turn
     if len(text) <= service.config.limits.text_chars:
         # Once the reply has begun, a refusal could only break its body.
         check_text(text, service.info, service.config.pronunciations | options.pronunciations)
-    options = msgspec.structs.replace(options, key_name=request.auth.key.name)
-    turn = service.open(options, request.scope[SCOPE_KEY].name)
+    turn = service.open(request.auth.claim(options, request.scope[REQUEST_ID]), request.scope[SCOPE_KEY].name)
     turn.push(text)
     turn.end()
     return turn
@@ -73,10 +72,12 @@ def whole_file(request: Request, turn: Turn, output: Output) -> Response:
     async def body() -> AsyncGenerator[bytes, None]:
         async with gathered(request, audio_of(turn), output) as (size_bytes, blocks):
             response.headers["content-length"] = str(size_bytes)
+            response.headers["x-finish-reason"] = turn.reason
             for block in blocks:
                 yield block
 
     response = TurnResponse(turn, body(), MEDIA_TYPES[output.format], _headers(output))
+    response.stall_s = request.app.state.service.config.timeouts.stall_s
     return response
 
 
@@ -90,7 +91,7 @@ async def gathered(
     request: Request, audio: AsyncIterator[bytes], output: Output
 ) -> AsyncIterator[tuple[int, Iterator[bytes]]]:
     """Waits for all the audio. Gives the size and the blocks of a file whose header states its length."""
-    held = Holding(request.app.state.service.unsent)
+    held = Holding(request.app.state.service.unsent, request.auth.key.name)
     file: Any
     try:
         with SpooledTemporaryFile(SPOOLED_BYTES) as file:

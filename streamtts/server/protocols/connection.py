@@ -2,21 +2,29 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Awaitable, Callable
 
 import msgspec
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.types import Message
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
+from streamtts.config import ApiKey
+from streamtts.config.keys import api_keys
 from streamtts.link.errors import SpeechError
-from streamtts.server.keys import Caller
+from streamtts.server.middleware.request_ids import REQUEST_ID
 from streamtts.server.protocol import SCOPE_KEY
 from streamtts.server.protocols.multiplexer import Frame, Multiplexer
 from streamtts.server.responses import refuse
+from streamtts.session.options import TurnOptions
 
 # The reader stops for a client that has left this many replies unread, and yields after this many messages.
 MAX_UNSENT_REPLIES = 1024
 MESSAGES_PER_YIELD = 64
 CLOSE_TIMEOUT_S = 1.0
+POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
+REVOKED = "this socket's API key has been removed"
+Handler = Callable[[Frame], None]
 
 
 def to_json(message: object) -> str:
@@ -29,37 +37,59 @@ class Connection(Multiplexer):
     def __init__(self, websocket: WebSocket) -> None:
         super().__init__(websocket.app.state.service, websocket.scope[SCOPE_KEY].name)
         self._websocket = websocket
+        # A message that was taken from the socket before `run`.
+        self.unread: list[Message] = []
+        self._turn_numbers = itertools.count(1)
+        self._is_revoked = False
 
-    @property
-    def caller(self) -> Caller | None:
-        """None while the socket has yet to send its key."""
-        return self._websocket.auth
-
-    @property
-    def key_name(self) -> str:
-        return self._websocket.auth.key.name
-
-    async def run(self, handle: Callable[[Frame], None]) -> None:
-        """Accepts the socket and serves it until either side closes it. `handle` must not block."""
+    async def run(
+        self, handle: Handler, greet: Callable[[], Awaitable[None]] | None = None, subprotocol: str | None = None
+    ) -> None:
+        """Serves the socket until either side closes it, accepting it if need be. `handle` must not block."""
         websocket = self._websocket
         connections: set[Connection] = websocket.app.state.connections
         try:
             self.service.check_running()
-            place = await self.service.link.open_socket()
+            if greet:
+                await greet()
+            place = await self.service.link.open_socket(websocket.auth.key.name)
         except SpeechError as error:
-            await refuse(error, websocket.scope, websocket.receive, websocket.send)
-            return
+            if websocket.application_state is WebSocketState.CONNECTING:
+                return await refuse(error, websocket.scope, websocket.receive, websocket.send)
+            return await websocket.close(TRY_AGAIN_LATER, error.code)
         connections.add(self)
         try:
+            self.recheck_key(api_keys(self.service.config))  # a reload may have come meanwhile
             with place, contextlib.suppress(WebSocketDisconnect, TimeoutError):
-                await websocket.accept()
+                if websocket.application_state is WebSocketState.CONNECTING:
+                    await websocket.accept(subprotocol)
                 if closing := await self._serve(handle):
                     # A client that does not read would never let the close frame out.
                     await asyncio.wait_for(websocket.close(*closing), CLOSE_TIMEOUT_S)
         finally:
             connections.remove(self)
 
-    async def _serve(self, handle: Callable[[Frame], None]) -> tuple[int, str] | None:
+    def recheck_key(self, keys: list[ApiKey]) -> None:
+        """If the socket's key is no longer among them, its turns fail and it closes."""
+        if caller := self._websocket.auth.among(keys):
+            self._websocket.scope["auth"] = caller
+            return
+        self._is_revoked = True
+        for turn in self.turns.values():
+            turn.fail("unauthorized", REVOKED)
+        self.close(POLICY_VIOLATION, "unauthorized")
+
+    def _claim(self, options: TurnOptions) -> TurnOptions:
+        request_id, number = self._websocket.scope[REQUEST_ID], next(self._turn_numbers)
+        return self._websocket.auth.claim(options, request_id if number == 1 else f"{request_id}-{number}")
+
+    def _check_may_open(self) -> None:
+        super()._check_may_open()
+        self._websocket.auth.check_unexpired()
+        if self._is_revoked:
+            raise SpeechError("unauthorized", REVOKED)
+
+    async def _serve(self, handle: Handler) -> tuple[int, str] | None:
         """Returns the close code and reason, or None if the client has gone."""
         tasks = [asyncio.create_task(self._read(handle)), asyncio.create_task(self._write())]
         idle_s = self.service.config.timeouts.socket_idle_s
@@ -78,12 +108,12 @@ class Connection(Multiplexer):
             for turn in self.turns.values():
                 turn.close()
 
-    async def _read(self, handle: Callable[[Frame], None]) -> tuple[int, str] | None:
+    async def _read(self, handle: Handler) -> tuple[int, str] | None:
         limit = self._limits.message_bytes
         while True:
             # A burst is received without ever waiting, so other sockets get their turn only if we yield.
             for _ in range(MESSAGES_PER_YIELD):
-                message = await self._websocket.receive()
+                message = self.unread.pop() if self.unread else await self._websocket.receive()
                 if message["type"] == "websocket.disconnect":
                     return None
                 text = message.get("text")
@@ -91,6 +121,7 @@ class Connection(Multiplexer):
                     return 1009, f"a message takes at most {limit} bytes (limits.message_bytes)"
                 self._active_at_s = self.service.now_s()
                 handle(message["bytes"] if text is None else text)
+                del message, text  # or an idle socket would keep its last
             await asyncio.sleep(0)
             if len(self._replies) > MAX_UNSENT_REPLIES:
                 self._replies_sent.clear()

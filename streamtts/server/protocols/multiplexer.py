@@ -4,8 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable
 
-import msgspec
-
 from streamtts.link.errors import SpeechError
 from streamtts.link.messages import Report
 from streamtts.session.options import TurnOptions
@@ -36,11 +34,6 @@ class Multiplexer:
         self._replies_sent = asyncio.Event()
         self._active_at_s = service.now_s()
 
-    @property
-    def key_name(self) -> str:
-        """Of the API key that the turns count against."""
-        return ""
-
     def send(self, frame: Frame) -> None:
         """Queues a frame ahead of the turns' next events."""
         self._replies.append(frame)
@@ -48,12 +41,12 @@ class Multiplexer:
 
     def open(self, key: Hashable, options: TurnOptions, render: Render) -> Turn:
         """Opens a turn under a key that is not in `turns`, or raises SpeechError."""
-        if len(self.turns) >= self._limits.turns_per_socket:
-            self.report_refusal("too_many_turns")
-            message = f"a socket carries at most {len(self.turns)} turns at once (limits.turns_per_socket)"
-            raise SpeechError("too_many_turns", message)
-        options = msgspec.structs.replace(options, key_name=self.key_name)
-        turn = self.turns[key] = self.service.open(options, self._protocol)
+        try:
+            self._check_may_open()
+        except SpeechError as error:
+            self.report_refusal(error.code)
+            raise
+        turn = self.turns[key] = self.service.open(self._claim(options), self._protocol)
 
         def schedule() -> None:
             self._due.append((key, turn, render))
@@ -64,7 +57,9 @@ class Multiplexer:
 
     def report_refusal(self, code: str) -> None:
         """Logs and counts a turn that was refused before it reached the service."""
-        self.service.link.send(Report(protocol=self._protocol, outcome=code, key_name=self.key_name))
+        whose = self._claim(TurnOptions())
+        report = Report(protocol=self._protocol, outcome=code, key_name=whose.key_name, request_id=whose.request_id)
+        self.service.reporter.report(report)
 
     def close(self, code: int = 1000, reason: str = "") -> None:
         """Ends the stream once its turns have ended and everything is sent."""
@@ -93,6 +88,15 @@ class Multiplexer:
             else:
                 self._work.clear()
                 await self._work.wait()
+
+    def _claim(self, options: TurnOptions) -> TurnOptions:
+        """Adds whose turn it is."""
+        return options
+
+    def _check_may_open(self) -> None:
+        if len(self.turns) >= self._limits.turns_per_socket:
+            message = f"a socket carries at most {len(self.turns)} turns at once (limits.turns_per_socket)"
+            raise SpeechError("too_many_turns", message)
 
     def _render_due(self) -> Frame | None:
         key, turn, render = entry = self._due.popleft()

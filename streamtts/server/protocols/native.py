@@ -50,7 +50,12 @@ class NativeSession:
         info, config, device = service.info, service.config, service.link.description
         limits = msgspec.structs.asdict(config.limits) | msgspec.structs.asdict(config.timeouts)
         limits |= {"turns": device.seats, "queued_turns": device.queued_turns}
-        voices = await service.voices.names()
+        try:
+            voices = await service.voices.names()
+        except SpeechError as error:
+            if error.code == "overloaded":
+                raise
+            voices = list(device.voices)  # a broken voice directory must not silence the built-in voices
         self._reply(Ready(info.name, info.sample_rate, voices, sorted(info.features), limits, info.word_times))
 
     def receive(self, frame: Frame) -> None:
@@ -117,8 +122,7 @@ def _cause(error: SpeechError) -> str:
 async def tts(websocket: WebSocket) -> None:
     connection = Connection(websocket)
     session = NativeSession(connection)
-    await session.greet()
-    await connection.run(session.receive)
+    await connection.run(session.receive, session.greet)
 
 
 PROTOCOL = Protocol("native", [WebSocketRoute("/v1/tts", tts)], key_header="authorization")

@@ -14,6 +14,7 @@ from streamtts.server.protocols.connection import to_json
 from streamtts.server.protocols.reading import Base64Audio, one_of, parse
 from streamtts.server.protocols.vendors import Output, VendorRequest
 from streamtts.session.audio.containers import MEDIA_TYPES, contain
+from streamtts.session.turn import Turn
 from streamtts_client.messages import Reference, Speed, Volume
 
 # The protocol has no field for the rate, so clients assume this one.
@@ -86,14 +87,14 @@ async def speech(request: Request) -> Response:
     )
     turn = speak(request, options, "input", body.input)
     if stream_format == "sse":
-        return event_stream(turn, _events(contain(audio_of(turn), *output)), _error_event)
+        return event_stream(turn, _events(turn, output), _error_event)
     return whole_file(request, turn, output) if body.stream is False else streamed_file(turn, output)
 
 
-async def _events(file: AsyncIterator[bytes]) -> AsyncIterator[str]:
-    async for audio in file:
+async def _events(turn: Turn, output: Output) -> AsyncIterator[str]:
+    async for audio in contain(audio_of(turn), *output):
         yield to_json({"type": "speech.audio.delta", "audio": audio})
-    yield to_json({"type": "speech.audio.done", "usage": USAGE})
+    yield to_json({"type": "speech.audio.done", "usage": USAGE, "reason": turn.reason})
 
 
 def _error_event(error: SpeechError) -> str:

@@ -1,6 +1,8 @@
 """Reads a client's JSON or query into a struct. Every refusal is a SpeechError that names the field."""
 
 import functools
+import itertools
+import re
 from collections.abc import Collection, Hashable
 from typing import Any, TypeVar, cast
 
@@ -15,6 +17,10 @@ T = TypeVar("T")
 # infinities become a number beyond every range, to be refused by their field's name.
 _HIGH, _LOW = r"\\u[dD][89abAB]\w\w", r"\\u[dD][c-fC-F]\w\w"
 _NOT_JSON = Pattern(rf'(?:\\\\|{_HIGH}{_LOW})(*SKIP)(*FAIL)|{_HIGH}|{_LOW}|(?<key>\w": ?)(?:NaN|-?Infinity)')
+MAX_MENDED_BYTES = 1 << 20
+MAX_VALUES = 10_000
+# A string, or a mark that a value follows. An entry of an object is at most three of these.
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[,\[{]', re.DOTALL)
 
 
 class Base64Audio:
@@ -30,6 +36,8 @@ class Base64Audio:
 
 
 def parse(data: str | bytes, kind: type[T]) -> T:
+    if len(data) > MAX_VALUES:
+        _check_values(data.encode() if isinstance(data, str) else data)
     try:
         return _decode(data, _decoder(cast(Hashable, kind)))
     except msgspec.ValidationError as error:
@@ -59,6 +67,13 @@ def one_of(field: str, value: Any, allowed: Collection[T]) -> T:
     return value
 
 
+def _check_values(data: bytes) -> None:
+    """Each takes Python far more memory than it takes JSON, and a list's length is checked only once it is built."""
+    tokens = _TOKEN.finditer(data)
+    if sum(map(data.count, b",[{")) > MAX_VALUES and next(itertools.islice(tokens, 3 * MAX_VALUES, None), None):
+        raise SpeechError("invalid_request", f"a request takes at most {MAX_VALUES} values in its lists and objects")
+
+
 @functools.cache
 def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind, dec_hook=lambda field_type, value: field_type(value))
@@ -70,5 +85,9 @@ def _decode(data: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
+        if len(data) > MAX_MENDED_BYTES:
+            raise
         text = data if isinstance(data, str) else data.decode()
-        return decoder.decode(_NOT_JSON.sub(lambda found: f"{found['key']}1e308" if found["key"] else "", text))
+        return decoder.decode(
+            _NOT_JSON.sub(lambda found: f"{found['key']}1e308" if found["key"] else "", text, MAX_VALUES)
+        )

@@ -14,6 +14,7 @@ from streamtts.session.options import TurnOptions
 from streamtts_client.messages import (
     Encoding,
     Language,
+    Priority,
     Pronunciations,
     Reference,
     Seed,
@@ -73,6 +74,7 @@ class VendorRequest(msgspec.Struct, kw_only=True):
     language: Any = None
     pronunciations: Pronunciations | None = None
     spell_out: bool | None = None
+    priority: Priority | None = None
 
     def turn_options(self, output: Output, *, normalizes: bool = False, **own: Any) -> TurnOptions:
         """`own` holds the options that the protocol has other fields for. Those that are None are left out.
@@ -89,6 +91,7 @@ class VendorRequest(msgspec.Struct, kw_only=True):
             "volume": self.volume,
             "language": language_tag(self.language),
             "pronunciations": self.pronunciations,
+            "priority": self.priority,
         }
         given = {name: value for name, value in (*common.items(), *own.items()) if value is not None}
         spell_out = normalizes and is_english(given.get("language", "en")) if self.spell_out is None else self.spell_out

@@ -15,7 +15,7 @@ TCP_USER_TIMEOUT, TCP_NOTSENT_LOWAT = 18, 25
 
 
 def listen(config: Config) -> socket.socket:
-    _check_tls(config)
+    tls_context(config)
     try:
         family, *_, address = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)[0]
         # A bind that does not share comes first, or a second server would join the first one's port in silence.
@@ -45,16 +45,20 @@ def url(listener: socket.socket, *, tls: bool = False) -> str:
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _check_tls(config: Config) -> None:
+def tls_context(config: Config) -> ssl.SSLContext | None:
     files = [os.path.expanduser(file) for file in (config.tls_cert, config.tls_key) if file]
     if config.tls_key and not config.tls_cert:
         raise StartupError("tls_key needs a certificate: give --tls-cert too")
     for file in files:
         if not os.access(file, os.R_OK):
             raise StartupError(f"cannot read {file}, which TLS needs")
+    if not files:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        if files:  # with no password given, OpenSSL would ask for one at the terminal
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(files[0], files[-1], password="")
+        # With no password given, OpenSSL would ask for one at the terminal.
+        context.load_cert_chain(files[0], files[-1], password="")
     except OSError:
         wanted = "a PEM certificate (--tls-cert) and its own private key, with no password (--tls-key)"
         raise StartupError(f"cannot use {' and '.join(files)} for TLS, which needs {wanted}") from None
+    return context

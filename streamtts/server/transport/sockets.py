@@ -1,45 +1,82 @@
-"""Uvicorn's websocket protocol, with bounds on the two things that it would buffer without any."""
+"""Uvicorn's websocket protocol, with bounds on what it would buffer without any."""
 
 import asyncio
 from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 
 from streamtts.link.errors import SpeechError
+from streamtts.server.transport.acceptor import Standing
 from streamtts.session.budget import Budget, Holding
 
 MAX_UNREAD_PONGS = 256
 # What asyncio takes for plain TCP. Under TLS it would take 512 KB, out of the reach of a cancel.
 WRITE_BUFFER_BYTES = 64 << 10
+# The most that a socket may send ahead of its key. It is no part of the budget, which is for clients.
+KEYLESS_BYTES = 512 << 10
+# What Python takes to hold one fragment of a message, besides its data.
+FRAGMENT_BYTES = 64
 TRY_AGAIN_LATER = 1013
 
 
 class BoundedWebSocket(WebSocketsSansIOProtocol):
     def __init__(self, budget: Budget, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._unfinished_message = Holding(budget)
-        self._unread_pongs = 0
+        self.since_s = self.loop.time()
+        self._budget, self._has_key = budget, False
+        # Of messages that are arriving, or that the app has yet to take.
+        self._unread = Holding(Budget("the first message must hold the key", KEYLESS_BYTES))
+        self._new_fragments = self._unread_pongs = 0
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.SERVED if self._caller and not self.close_sent else Standing.STRANGER
+
+    @property
+    def _caller(self) -> Any:
+        return getattr(self, "scope", {}).get("auth")
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.transport.set_write_buffer_limits(WRITE_BUFFER_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._unfinished_message.resize(0)
+        self._unread.resize(0)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        if not self._has_key and self._caller:
+            self._has_key, self._unread = True, Holding(self._budget, self._caller.key.name)
         try:
-            self._unfinished_message.grow(len(data))
+            self._unread.grow(len(data) + FRAGMENT_BYTES * self._new_fragments)
         except SpeechError as error:
             self.conn.fail(TRY_AGAIN_LATER, error.message)
             self.handle_parser_exception()
         else:
+            self._new_fragments = 0
             super().data_received(data)
 
-    def send_receive_event_to_app(self) -> None:
-        self._unfinished_message.resize(0)
-        super().send_receive_event_to_app()
+    async def receive(self) -> Any:
+        message = await super().receive()
+        if self.queue.empty():
+            self._unread.resize(0)
+        return message
+
+    # The parser keeps its last frame until the next is whole, which on an idle socket is for ever.
+
+    def handle_text(self, event: Frame) -> None:
+        super().handle_text(event)
+        event.data = b""
+
+    def handle_bytes(self, event: Frame) -> None:
+        super().handle_bytes(event)
+        event.data = b""
+
+    def handle_cont(self, event: Frame) -> None:
+        self._new_fragments += 1
+        super().handle_cont(event)
+        event.data = b""
 
     def handle_ping(self) -> None:
         self._unread_pongs = self._unread_pongs + 1 if self.transport.get_write_buffer_size() else 0

@@ -3,18 +3,23 @@
 import asyncio
 import contextlib
 import logging
-import os
 import socket
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import uvicorn
 
+from streamtts.link.errors import StartupError
 from streamtts.link.messages import Drained
 from streamtts.server.responses import BrokenBody
 from streamtts.server.routes import build_app
+from streamtts.server.transport.acceptor import Acceptor, max_connections
+from streamtts.server.transport.http import BoundedHttp
+from streamtts.server.transport.listener import tls_context
 from streamtts.server.transport.sockets import BoundedWebSocket
 from streamtts.session.service import Service
+
+log = logging.getLogger(__name__)
 
 # After the last turn has ended, how long its ending and the close frames get to leave.
 FAREWELL_S = 2
@@ -23,14 +28,11 @@ FAREWELL_S = 2
 async def run(service: Service, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Serves until the service's `closing` is set, then drains."""
     config = service.config
-    app = build_app(config, lambda: contextlib.nullcontext(service))
+    app = build_app(lambda: contextlib.nullcontext(service))
     server = _Server(
         uvicorn.Config(
             app,
-            http="httptools",
             ws=partial(BoundedWebSocket, service.input),  # type: ignore[arg-type]
-            ssl_certfile=config.tls_cert and os.path.expanduser(config.tls_cert),
-            ssl_keyfile=config.tls_key and os.path.expanduser(config.tls_key),
             # Entered below, so that a failure to start is raised rather than logged as a traceback.
             lifespan="off",
             # Twice ours, so that the usual refusal is ours, which names the limit.
@@ -38,25 +40,39 @@ async def run(service: Service, listener: socket.socket, on_ready: Callable[[], 
             ws_per_message_deflate=False,
             # A ping waits behind audio, and a client may read that no faster than it plays.
             ws_ping_timeout=None,
-            # At INFO uvicorn logs query strings, which may hold keys.
-            log_level=logging.WARNING,
+            # At INFO uvicorn logs query strings, which may hold keys. Its warnings are of strangers' bad requests.
+            log_level=logging.ERROR,
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=config.timeouts.keep_alive_s,  # type: ignore[arg-type]
             timeout_graceful_shutdown=FAREWELL_S,
         )
     )
     logging.getLogger("uvicorn.error").addFilter(_is_news)
+    protocol = partial(BoundedHttp, config=server.config, server_state=server.server_state, app_state={})
+    acceptor = Acceptor(protocol, server.server_state.connections, max_connections(config.limits.sockets))
+    acceptor.tls = tls_context(config)
+    service.on_reload.append(partial(_renew_certificate, service, acceptor))
     async with app.router.lifespan_context(app), asyncio.TaskGroup() as tasks:
-        tasks.create_task(server.serve([listener]))
+        tasks.create_task(server.serve([]))
+        accepting = tasks.create_task(acceptor.run(listener))
         on_ready()
         await service.closing.wait()
         await service.drain(config.timeouts.drain_s)
         await server.let_websockets_close()
         service.link.send(Drained())
         await service.stopping.wait()
+        accepting.cancel()
         server.should_exit = True
+
+
+def _renew_certificate(service: Service, acceptor: Acceptor) -> None:
+    try:
+        acceptor.tls = tls_context(service.config)
+    except StartupError as error:  # the files have changed again since the parent read them
+        log.error("keeping the old certificate: %s", error)
 
 
 class _Server(uvicorn.Server):

@@ -8,6 +8,7 @@ from streamtts.session.text.boundaries import GLUED_SENTENCE, LIST_MARKER
 from streamtts.session.text.hidden import MAX_CLOSER_CHARS, MAX_ENCLOSED_CHARS, Hidden, drop_unopened_reasoning
 from streamtts.session.text.markup import Markup
 from streamtts.session.text.patterns import Pattern
+from streamtts.session.text.pushes import enqueue
 from streamtts.session.text.tokens import Break, Token
 
 MAX_WORD_CHARS = 512
@@ -65,7 +66,7 @@ class Lexer:
         if isinstance(item, str) and not self._has_text and item and not item.isspace():
             self._has_text, item = True, drop_unopened_reasoning(item)
         if item:
-            self._pushes.append(item)
+            enqueue(self._pushes, item)
 
     @property
     def pending(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import deque
 from enum import Enum
 
+from streamtts.session.text.pushes import enqueue
 from streamtts.session.text.segmenter import Piece, Segmenter
 
 
@@ -22,7 +23,7 @@ class Script:
 
     def push(self, item: str | Mark) -> None:
         if self._mark is not None:
-            self._held.append(item)
+            enqueue(self._held, item)
         elif item is Mark.END:
             self._segmenter.end()
             self._mark = item

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ from streamtts.link.client import Link
 from streamtts.link.errors import SpeechError
 from streamtts.link.messages import Encode
 from streamtts.link.shared import SharedWork
-from streamtts.link.speech import Encoded, VoicePrompt
+from streamtts.link.speech import Encoded, ModelInfo, VoicePrompt
 from streamtts.session.audio.clips import read_clip
 from streamtts.session.voices.store import VoiceStore, check_name
 
@@ -24,6 +25,7 @@ MAX_TRANSCRIPT_CHARS = 4096
 MAX_UPLOADS = 16
 MAX_DECODED_CLIPS = 16
 DECODERS = DISK_THREADS = 4
+LOCK_WAIT_S = 10.0
 # What other vendors' clients send unless told otherwise: OpenAI's names, Cartesia's UUIDs, ElevenLabs' ids, and
 # Kokoro's names, which may be blended as in af_bella(2)+af_sky.
 _STOCK_VOICE = re.compile(
@@ -51,9 +53,9 @@ class VoiceLibrary:
         max_reference_s: float,
         trims: bool = True,
     ) -> None:
-        self._link, self._info, self._built_in = link, link.description.info, link.description.voices
+        self._link = link
         self._store = VoiceStore(directory, max_voices)
-        self._aliases = aliases
+        self.aliases = aliases
         self._max_reference_s, self._trims = max_reference_s, trims
         self._clips: SharedWork[Encoded] = SharedWork()
         # A clip takes no seat until it speaks, but there is no use in preparing more of them than could.
@@ -64,6 +66,16 @@ class VoiceLibrary:
         # Threads of their own, so that a slow clip or a slow disk holds up nothing else.
         self._decoders = ThreadPoolExecutor(DECODERS, "clips")
         self._disk = ThreadPoolExecutor(DISK_THREADS, "voices")
+        # Writers take turns anyway, and one may have to wait for another server's.
+        self._writer = ThreadPoolExecutor(1, "voice writer")
+
+    @property
+    def _info(self) -> ModelInfo:
+        return self._link.description.info
+
+    @property
+    def _built_in(self) -> dict[str, VoicePrompt | None]:
+        return self._link.description.voices
 
     @property
     def can_clone(self) -> bool:
@@ -79,7 +91,7 @@ class VoiceLibrary:
 
     async def resolve(self, name: str) -> VoicePrompt | None:
         """Follows an alias, then tries the built-in voices, the stored ones, and other vendors' stock voices."""
-        target = self._aliases.get(name, name)
+        target = self.aliases.get(name, name)
         if self.is_built_in(target):
             return self._built_in[target]
         is_stock = target == name and _STOCK_VOICE.fullmatch(name)
@@ -100,20 +112,20 @@ class VoiceLibrary:
         """Stores or replaces a voice, once the model has shown that it can use the clip."""
         self._check_can_clone()
         check_name(name)
-        if self.is_built_in(name) or self._aliases.get(name, name) != name:
+        if self.is_built_in(name) or self.aliases.get(name, name) != name:
             raise SpeechError("invalid_request", f"`name` is taken: '{name}' is a built-in voice or an alias")
         if self._uploads.locked():
             raise SpeechError("overloaded", f"{MAX_UPLOADS} voices are already being stored")
         async with self._uploads:
             encoded = await self._encode(audio, text)
             await self._link.check_voice(encoded.reference)
-            await self._on_disk(self._store.write, name, audio, text)
+            await self._change(self._store.write, name, audio, text)
         return encoded
 
     async def delete(self, name: str) -> None:
         if self.is_built_in(name):
             raise SpeechError("invalid_request", f"'{name}' is a built-in voice, which cannot be deleted")
-        await self._on_disk(self._store.delete, name)
+        await self._change(self._store.delete, name)
 
     def _check_can_clone(self) -> None:
         if not self.can_clone:
@@ -170,6 +182,9 @@ class VoiceLibrary:
 
     async def _on_disk(self, function: Callable[..., T], *arguments: object) -> T:
         return await asyncio.wrap_future(self._disk.submit(function, *arguments))
+
+    async def _change(self, function: Callable[..., None], *arguments: object) -> None:
+        await asyncio.wrap_future(self._writer.submit(function, *arguments, deadline_s=time.monotonic() + LOCK_WAIT_S))
 
 
 def _with_transcript(encoded: Encoded, text: str) -> Encoded:

@@ -4,14 +4,19 @@ A voice is the audio as uploaded and its transcript, never one model's encoding 
 calls and every change is one rename or unlink, so processes that share a directory see each other's changes at once.
 """
 
+import errno
 import fcntl
 import hashlib
+import math
 import os
 import re
+import stat
+import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -19,6 +24,9 @@ from streamtts.link.errors import SpeechError
 
 FORMAT = 1
 SUFFIX = ".voice"
+LOCK_POLL_S = 0.01
+# Built-in voices must work with no directory. A write reports what is wrong with it.
+_ABSENT = FileNotFoundError, NotADirectoryError
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
@@ -44,16 +52,16 @@ class VoiceStore:
         self._max_voices = max_voices
 
     def names(self) -> list[str]:
-        try:
+        files: list[str] = []
+        with _reading(), suppress(*_ABSENT):
             files = os.listdir(self._directory)
-        except OSError:
-            # Built-in voices must work with no directory; a write reports what is wrong with it.
-            return []
         stems = (file.removesuffix(SUFFIX) for file in files if file.endswith(SUFFIX))
         return sorted(filter(_NAME.fullmatch, stems))
 
     def __contains__(self, name: str) -> bool:
-        return bool(_NAME.fullmatch(name)) and os.path.isfile(self._path(name))
+        with _reading(), suppress(*_ABSENT):
+            return bool(_NAME.fullmatch(name)) and stat.S_ISREG(self._path(name).stat().st_mode)
+        return False
 
     def manifest(self, name: str) -> Manifest:
         with self._open(name) as (manifest, _):
@@ -64,11 +72,11 @@ class VoiceStore:
         with self._open(name) as (manifest, archive):
             return archive.read("audio"), manifest.text
 
-    def write(self, name: str, audio: bytes, text: str) -> None:
-        """Adds or replaces a voice, which is on disk when this returns."""
+    def write(self, name: str, audio: bytes, text: str, deadline_s: float = math.inf) -> None:
+        """Adds or replaces a voice, which is on disk when this returns. The deadline is for other writers to finish."""
         path = self._path(name)
         manifest = Manifest(FORMAT, text, hashlib.sha256(audio).hexdigest())
-        with self._changing():
+        with self._changing(deadline_s):
             if name not in self and len(self.names()) >= self._max_voices:
                 raise SpeechError("too_many_voices", f"the store is at its limit of {self._max_voices} (limits.voices)")
             # One name for every writer, so the next write clears what a killed one left.
@@ -84,10 +92,10 @@ class VoiceStore:
             finally:
                 draft.unlink(missing_ok=True)
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, deadline_s: float = math.inf) -> None:
         if name not in self:
             raise _not_stored()
-        with self._changing():
+        with self._changing(deadline_s):
             self._path(name).unlink(missing_ok=True)
 
     def _path(self, name: str) -> Path:
@@ -97,7 +105,7 @@ class VoiceStore:
     @contextmanager
     def _open(self, name: str) -> Iterator[tuple[Manifest, zipfile.ZipFile]]:
         try:
-            with zipfile.ZipFile(self._path(name)) as archive:
+            with self._file(name) as file, zipfile.ZipFile(file) as archive:
                 header = archive.read("voice.json")
                 version = msgspec.json.decode(header, type=_Versioned).format
                 if version > FORMAT:
@@ -107,24 +115,50 @@ class VoiceStore:
                         f"format {FORMAT}: upgrade it, or upload the voice again",
                     )
                 yield msgspec.json.decode(header, type=Manifest), archive
-        except FileNotFoundError:
-            raise _not_stored() from None
         except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError):
             raise SpeechError("bad_reference", f"the file of voice '{name}' is unreadable: upload it again") from None
 
+    def _file(self, name: str) -> BinaryIO:
+        with _reading(), suppress(*_ABSENT):
+            return self._path(name).open("rb")
+        raise _not_stored()
+
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing(self, deadline_s: float) -> Iterator[None]:
         """Holds off other writers, in any process, and makes the directory's change durable."""
         try:
             created = [path for path in (self._directory, *self._directory.parents) if not path.exists()]
             self._directory.mkdir(parents=True, exist_ok=True)
             with (self._directory / ".lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                _lock(lock.fileno(), deadline_s)
                 yield
                 for directory in (self._directory, *(path.parent for path in created)):
                     _sync(directory)
         except OSError as error:
-            raise SpeechError("internal", f"the voice directory cannot be written: {error.strerror}") from error
+            raise _host_fault("written", error) from error
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """A fault of the host must not pass for a voice that is missing or damaged."""
+    try:
+        yield
+    except OSError as error:
+        raise _host_fault("read", error) from error
+
+
+def _host_fault(verb: str, error: OSError) -> SpeechError:
+    code = "overloaded" if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM) else "internal"
+    return SpeechError(code, f"the voice directory cannot be {verb}: {error.strerror} (voice_dir)")
+
+
+def _lock(descriptor: int, deadline_s: float) -> None:
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if time.monotonic() >= deadline_s:
+            raise SpeechError("overloaded", "another server is holding the voice directory's lock")
+        time.sleep(LOCK_POLL_S)
 
 
 def _sync(directory: Path) -> None:

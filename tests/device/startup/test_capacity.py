@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from streamtts.device.startup import capacity
-from streamtts.link.client import Job
+from streamtts.link.calls import Job
 from streamtts.link.speech import Audio, Ending
 
 

@@ -7,8 +7,10 @@ import pytest
 from streamtts.config import Config
 from streamtts.device import host as device_module
 from streamtts.device.host import Device
+from streamtts.launch.local import local_link
 from streamtts.link.errors import SpeechError
 from streamtts.link.speech import ModelInfo, Stats, VoicePrompt
+from streamtts.parent.host import Parent
 from streamtts.session.voices import library as library_module
 from streamtts.session.voices.library import VoiceLibrary
 from tests.recordings import hum, pitch_hz, record
@@ -20,7 +22,7 @@ UUID = "f786b574-daa5-4673-aa0c-cbe3e8534c02"
 class PitchModel:
     """A pipeline that encodes a clip as its pitch, so a reference shows whose clip it came from."""
 
-    frames_per_second = 25
+    frames_per_second, placement = 25, ""
 
     def __init__(self, features=("reference",), rate=16000, **info):
         self.info = ModelInfo(
@@ -55,7 +57,8 @@ def open_library(tmp_path):
 
     def opener(model=None, **aliases):
         model = model or PitchModel()
-        link = devices.setdefault(model, Device(Config(), model, 4)).link()
+        device = devices.setdefault(model, Device(model, 4))
+        link = local_link(Parent(Config(), [device.description]), device)
         return VoiceLibrary(link, tmp_path, aliases, max_voices=9, max_reference_s=10)
 
     return opener

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from starlette.requests import HTTPConnection
 
+from streamtts.link.errors import SpeechError
+from streamtts.server.protocols.connection import POLICY_VIOLATION, to_json
 from streamtts.server.protocols.reading import one_of
 from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag
 from streamtts.session.options import TurnOptions
@@ -59,3 +61,7 @@ class Speech(VendorRequest, kw_only=True):
             word_times=word_times,
             text_wait_s=0 if query.auto_mode else None,
         )
+
+
+def error_message(context_id: str | None, error: SpeechError) -> str:
+    return to_json({"error": error.code, "message": error.message, "code": POLICY_VIOLATION, "contextId": context_id})

@@ -58,20 +58,25 @@ async def convert_with_timestamps(request: Request) -> Response:
             for block in blocks:
                 yield base64.b64encode(block)
         characters.finish()
-        yield b'",' + msgspec.json.encode(_alignments(characters.take())).removeprefix(b"{")
+        yield b'",' + msgspec.json.encode(_alignments(characters.take()) | {"reason": turn.reason}).removeprefix(b"{")
 
-    return TurnResponse(turn, body(), "application/json")
+    response = TurnResponse(turn, body(), "application/json")
+    response.stall_s = request.app.state.service.config.timeouts.stall_s
+    return response
 
 
 async def stream_with_timestamps(request: Request) -> Response:
     turn, output, text = await _speak(request, word_times=True)
     pieces = Pieces(output, text)
-    lines = (
-        msgspec.json.encode({"audio_base64": audio, **_alignments(characters)}) + b"\n"
-        async for event in events_of(turn)
-        for audio, characters in pieces.of(event)
-    )
-    return TurnResponse(turn, lines, "application/json")
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        async for event in events_of(turn):
+            for audio, characters in pieces.of(event):
+                yield msgspec.json.encode({"audio_base64": audio, **_alignments(characters)}) + b"\n"
+        if turn.reason != "stop":
+            yield msgspec.json.encode({"audio_base64": "", **_alignments([]), "reason": turn.reason}) + b"\n"
+
+    return TurnResponse(turn, lines(), "application/json")
 
 
 def _alignments(characters: list[Word]) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """The two sockets: `stream-input`, for one turn, and `multi-stream-input`, for many."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,26 +8,15 @@ import msgspec
 from starlette.websockets import WebSocket
 
 from streamtts.link.errors import SpeechError
-from streamtts.server.keys import api_keys, identify
-from streamtts.server.protocols.connection import Connection, Frame, to_json
+from streamtts.server.protocols.connection import POLICY_VIOLATION, Connection, Frame, to_json
 from streamtts.server.protocols.contexts import Context, ContextId, Contexts
 from streamtts.server.protocols.elevenlabs.alignment import Pieces
-from streamtts.server.protocols.elevenlabs.fields import Query, Speech
+from streamtts.server.protocols.elevenlabs.fields import Query, Speech, error_message
+from streamtts.server.protocols.elevenlabs.keyless import ask_for_key
 from streamtts.server.protocols.reading import parse, parse_query, salvage
 from streamtts.server.responses import refuse
 from streamtts.session.playout import Event
 from streamtts_client.messages import Done, Word
-
-# A socket that is to send its key in its first message has this long, and a front keeps only so many waiting.
-KEY_WAIT_S = 10.0
-MAX_KEYLESS_SOCKETS = 64
-POLICY_VIOLATION = 1008
-
-
-class _Credentials(msgspec.Struct):
-    xi_api_key: str | None = None
-    hyphenated: str | None = msgspec.field(default=None, name="xi-api-key")
-    authorization: str | None = None
 
 
 class _Envelope(msgspec.Struct):
@@ -67,13 +55,13 @@ class _Replies:
             self._aligned_s = characters[-1].end if characters else self._aligned_s
             yield to_json({"audio": audio, "isFinal": None, **times, "contextId": self._id})
         if isinstance(event, Done):
-            yield self.final()
+            yield self.final(event.reason)
             self._on_done()
 
-    def final(self) -> str:
+    def final(self, reason: str) -> str:
         """A message of its own, since Pipecat drops audio that comes with it."""
         empty = dict.fromkeys(("audio", "alignment", "normalizedAlignment"))
-        return to_json({**empty, "isFinal": True, "contextId": self._id})
+        return to_json({**empty, "isFinal": True, "reason": reason, "contextId": self._id})
 
 
 def _alignment(characters: list[Word], since_s: float = 0.0) -> dict[str, object] | None:
@@ -96,18 +84,12 @@ class _Socket(ABC):
         try:
             self._query = parse_query(websocket, Query)
             self._output = self._query.output
-            if websocket.auth is None and _count_keyless(websocket) >= MAX_KEYLESS_SOCKETS:
-                raise SpeechError("overloaded", "too many sockets have yet to send a key: send it in a header")
         except SpeechError as error:
             return await refuse(error, websocket.scope, websocket.receive, websocket.send)
-        deadline = asyncio.get_running_loop().call_later(KEY_WAIT_S, self._check_key, "{}")
-        try:
+        if websocket.auth or await ask_for_key(websocket, self._connection.unread):
             await self._connection.run(self._receive)
-        finally:
-            deadline.cancel()
 
     def _receive(self, frame: Frame) -> None:
-        self._check_key(frame)
         if self._connection.closing:
             return
         try:
@@ -119,33 +101,18 @@ class _Socket(ABC):
         except SpeechError as error:
             self._refuse(message, error)
 
-    def _check_key(self, frame: Frame) -> None:
-        if self._websocket.auth is None and not self._connection.closing:
-            given = msgspec.structs.astuple(salvage(frame, _Credentials) or _Credentials())
-            secrets = [secret.removeprefix("Bearer ") for secret in given if secret]
-            try:
-                self._websocket.scope["auth"] = identify(api_keys(self._connection.service.config), secrets)
-            except SpeechError as error:
-                self._report(None, error)
-                self._connection.close(POLICY_VIOLATION, error.code)
-
     def _open(self, context_id: ContextId, frame: Frame, on_done: Callable[[], None]) -> Context[_Replies]:
         options = parse(frame, Speech).options(self._websocket, self._query, word_times=True)
         return self._contexts.open(context_id, options, _Replies(context_id, Pieces(self._output), on_done))
 
     def _report(self, context_id: ContextId, error: SpeechError) -> None:
-        fields = {"error": error.code, "message": error.message, "code": POLICY_VIOLATION, "contextId": context_id}
-        self._connection.send(to_json(fields))
+        self._connection.send(error_message(context_id, error))
 
     @abstractmethod
     def _handle(self, message: _Input, frame: Frame) -> None: ...
 
     @abstractmethod
     def _refuse(self, message: _Envelope, error: SpeechError) -> None: ...
-
-
-def _count_keyless(websocket: WebSocket) -> int:
-    return sum(connection.caller is None for connection in websocket.app.state.connections)
 
 
 class _SingleSocket(_Socket):
@@ -197,7 +164,7 @@ class _MultiSocket(_Socket):
         """One message means both "that is all" and "stop". It is the first if it follows a flush, and only once."""
         if context.more or context.ended:
             self._contexts.cancel(context_id)
-            self._connection.send(context.replies.final())
+            self._connection.send(context.replies.final("cancelled"))
         else:
             context.end()
 

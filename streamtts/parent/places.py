@@ -1,0 +1,90 @@
+"""Counted places: sockets, open turns and seats."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from streamtts.link.errors import SpeechError
+
+
+class Places:
+    """A number of places, and a short queue for them. `full`, with the number put in, is what the refused are told."""
+
+    def __init__(self, count: int, queue_depth: int, full: str) -> None:
+        self.count, self.queue_depth, self._full = count, queue_depth, full
+        self.taken = 0
+        # A turn that has already been heard goes ahead of every new one, and is not held to the queue's depth.
+        self._resuming: deque[asyncio.Event] = deque()
+        self._new: deque[asyncio.Event] = deque()
+
+    @property
+    def queued(self) -> int:
+        return len(self._resuming) + len(self._new)
+
+    def resize(self, count: int) -> None:
+        """If it shrinks, those who have a place keep it."""
+        self.count = count
+        self._grant()
+
+    def check(self) -> None:
+        """Raises if a newcomer would find neither a place nor room in the queue."""
+        if self.taken >= self.count and self.queued >= self.queue_depth:
+            waiting = f" and {self.queued} are waiting (limits.queued_turns)" if self.queued else ""
+            raise SpeechError("overloaded", self._full.format(self.count) + waiting)
+
+    @asynccontextmanager
+    async def hold(self, timeout_s: float | None, *, resuming: bool = False) -> AsyncIterator[None]:
+        """With no timeout, it waits however long the queue is."""
+        if not resuming and timeout_s is not None:
+            self.check()
+        queue, granted = self._resuming if resuming else self._new, asyncio.Event()
+        queue.append(granted)
+        self._grant()
+        try:
+            await self._wait(granted, timeout_s)
+            yield
+        finally:
+            if granted.is_set():
+                self.taken -= 1
+                self._grant()
+            else:
+                queue.remove(granted)
+
+    async def _wait(self, granted: asyncio.Event, timeout_s: float | None) -> None:
+        try:
+            async with asyncio.timeout(timeout_s):
+                await granted.wait()
+        except TimeoutError:
+            message = f"{self._full.format(self.count)}, and none ended within {timeout_s:g} s"
+            raise SpeechError("overloaded", message) from None
+
+    def _grant(self) -> None:
+        while self.taken < self.count and (queue := self._resuming or self._new):
+            self.taken += 1
+            queue.popleft().set()
+
+
+class SharedPlaces:
+    """Places that cost nothing to keep, so there is no queue, and no key may have them all."""
+
+    def __init__(self, count: int, what: str) -> None:
+        self.count, self._what = count, what
+        self.taken = 0
+        self._by_key: Counter[str] = Counter()
+
+    @contextmanager
+    def hold(self, key_name: str, share: float) -> Iterator[None]:
+        """`share` is the part that the key may have of what the other keys leave."""
+        own = self._by_key[key_name]
+        if self.taken >= self.count:
+            raise SpeechError("overloaded", f"the server is full: {self.taken} {self._what}")
+        if own >= share * (self.count - self.taken + own):
+            raise SpeechError("overloaded", f"this API key has its share: {own} of its {self._what}")
+        self.taken += 1
+        self._by_key[key_name] += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+            self._by_key[key_name] -= 1
