@@ -11,7 +11,9 @@ serve check: .venv/.serve
 	.venv/bin/streamtts $@ $(ARGS)
 
 # A file's tests share servers and models, so each file stays with one worker.
-test: lint
+# Lint is no prerequisite, or `make --jobs` would start this, the longest suite, last.
+test: .venv/.dev
+	$(MAKE) lint
 	OMP_NUM_THREADS=1 .venv/bin/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow' --ignore tests/integrations $(ARGS)
 
 test-slow: .venv/.dev

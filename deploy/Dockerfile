@@ -22,6 +22,8 @@ RUN useradd --uid 10001 --home-dir /models streamtts && install -d -o streamtts 
 USER 10001
 # Downloads and compiled kernels all go under the home folder, so the rest of the image can be read-only.
 ENV HOME=/models NUMBA_CACHE_DIR=/models/.cache/numba HF_HUB_DISABLE_TELEMETRY=1
+# GKE mounts the driver here, and tells the loader nothing.
+ENV PATH=$PATH:/usr/local/nvidia/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 VOLUME ["/models", "/voices"]
 EXPOSE 8000
 

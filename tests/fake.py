@@ -77,7 +77,7 @@ class FakeModel:
     """
 
     frames_per_second = RATE / FRAME_SAMPLES
-    capacity, placement = 16, "no device"
+    capacity, placement, commit = 16, "no device", ""
 
     def __init__(self, info=None, voices=None, render=tone):
         self.info, self.render, self.reason = replace(INFO, **info or {}), render, "stop"

@@ -91,7 +91,8 @@ export function setUpCloning(form, add, limits) {
       return complain(file, `${sizes} About ten seconds of speech is enough.`);
     }
     if (!NAME.test(name)) return complain(voiceName, NAME_RULE);
-    save.disabled = true;
+    if (save.ariaDisabled) return;
+    save.ariaDisabled = "true"; // `disabled` would drop the keyboard's focus.
     say("Listening to the clip…");
     try {
       const warnings = await add(name, clip, transcript.value);
@@ -100,6 +101,6 @@ export function setUpCloning(form, add, limits) {
     } catch (error) {
       complain(fieldAtFault(error), explain(error));
     }
-    save.disabled = false;
+    save.ariaDisabled = null;
   };
 }

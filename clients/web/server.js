@@ -2,7 +2,7 @@
 
 import { connect } from "./client.js";
 import { setUpCloning } from "./cloning.js";
-import { NO_ANSWER, PATIENCE_MS, explain, setState, showError } from "./status.js";
+import { clearNotes, explain, notify, patiently, setState, showError } from "./status.js";
 
 const SERVER = new URL("..", import.meta.url);
 
@@ -15,8 +15,7 @@ let stored = [];
 /** The server closes idle sockets, so every action connects again if it must. */
 export async function connected() {
   if (client?.open) return client;
-  const notice = setTimeout(() => setState("error", NO_ANSWER), PATIENCE_MS);
-  const opened = await connect(SERVER, { apiKey }).finally(() => clearTimeout(notice));
+  const opened = await patiently(connect(SERVER, { apiKey }));
   if (client?.open) opened.close(); // Another action connected meanwhile.
   else showModel((client = opened).info);
   return client;
@@ -35,7 +34,7 @@ export async function greet() {
 export function fail(error) {
   if (error.code === "unauthorized") {
     $("key-form").hidden = false;
-    $("key").focus();
+    if (!document.activeElement.matches("textarea, input:not([type])")) $("key").focus(); // not in mid-word
     return showError(apiKey ? "That API key is wrong" : "This server needs an API key", $("key"));
   }
   if (error.code === "unknown_voice") refreshVoices();
@@ -56,6 +55,9 @@ function showModel({ model, sample_rate: sampleRate, features, voices }) {
 function showVoices(names, chosen = controls.voice.value) {
   controls.voice.replaceChildren(...names.map((name) => new Option(name, name)));
   controls.voice.value = names.includes(chosen) ? chosen : "default";
+  if (chosen && chosen !== controls.voice.value) {
+    notify(`“${chosen}” is not on the server any more, so the voice is “default”.`, controls.voice);
+  }
   offerRemoval();
 }
 
@@ -72,15 +74,23 @@ async function refreshVoices(chosen) {
   } catch {}
 }
 
-controls.voice.addEventListener("change", offerRemoval);
+controls.voice.addEventListener("change", () => {
+  offerRemoval();
+  clearNotes();
+});
 window.onfocus = () => refreshVoices();
 
 $("remove").onclick = async () => {
   const name = controls.voice.value;
   if (!confirm(`Remove “${name}” from the server, for everyone who uses it?`)) return;
-  await client.voices.delete(name).catch((error) => {
-    if (error.code !== "unknown_voice") showError(explain(error), controls.voice);
-  });
+  clearNotes();
+  try {
+    await patiently(client.voices.delete(name));
+  } catch (error) {
+    if (error.code !== "unknown_voice") return showError(explain(error), controls.voice);
+  }
+  if (document.activeElement === $("remove")) controls.voice.focus(); // The button is about to be hidden.
+  showVoices([...controls.voice.options].map(({ value }) => value).filter((each) => each !== name));
   await refreshVoices();
 };
 
@@ -97,9 +107,10 @@ async function addVoice(name, clip, text) {
     fail(error);
     throw error;
   });
-  const warnings = await voices.add(name, clip, text);
+  const warnings = await patiently(voices.add(name, clip, text));
   await refreshVoices(name);
   controls.voice.dispatchEvent(new Event("change"));
+  if (document.body.dataset.state === "error") setState("idle", "Ready");
   return warnings;
 }
 

@@ -3,6 +3,8 @@ import { Transcript } from "./transcript.js";
 import { Waveform } from "./waveform.js";
 
 const $ = (id) => document.getElementById(id);
+// -50 dBFS, below which the server too counts audio as silence.
+const SILENCE_PEAK = 98;
 const waveform = new Waveform($("waveform"));
 
 /** One turn as the page shows it: played, drawn, highlighted and timed. */
@@ -18,18 +20,21 @@ export class Speech {
   #transcript = new Transcript($("transcript"));
   #firstTextMs = null;
   #samples = 0;
+  #firstSound = null; // its place among the samples, and Infinity once it has been played
+  #hasNewText = false;
   #answersOwed = 1; // `started`, then one for each flush and for the end
   #watchdog;
   #ending = null;
   #stopped = false;
 
+  /** `onerror` gets the error, and a function that takes the unspoken text back out of the transcript. */
   constructor(turn, player, sampleRate, onerror) {
     this.sampleRate = sampleRate;
     this.#turn = turn;
     this.#player = player;
     player.onprogress = () => this.#advance();
     waveform.clear();
-    for (const id of ["first-audio", "rtf", "duration"]) $(id).textContent = "–";
+    for (const id of ["first-audio", "first-sound", "rtf", "duration"]) $(id).textContent = "–";
     $("download").disabled = true;
     this.#watch();
     this.#listen(onerror);
@@ -40,6 +45,9 @@ export class Speech {
     this.#firstTextMs ??= performance.now();
     this.#transcript.append(text);
     this.#turn.send(text);
+    const wasOwed = this.#isOwed;
+    this.#hasNewText ||= Boolean(text.trim());
+    if (!wasOwed) this.#watch();
   }
 
   flush() {
@@ -69,19 +77,27 @@ export class Speech {
         else if (event.type === "words") this.#transcript.time(event.words);
         else if (event.type === "started" || event.type === "flushed") this.#answersOwed--;
         else if (event.type === "done") this.#ending = event.reason;
+        this.#hasNewText &&= event.type === "started";
         this.#watch();
       }
     } catch (error) {
       this.#ending = "error"; // The audio that came before it plays on.
-      if (!this.#stopped) onerror(error);
+      this.accepting = false;
+      if (!this.#stopped) onerror(error, () => this.#transcript.takeUntimed());
     }
     this.accepting = false;
     clearTimeout(this.#watchdog);
     if (!this.#stopped) this.#advance();
   }
 
+  get #isOwed() {
+    return this.#answersOwed > 0 || this.#hasNewText;
+  }
+
   #owe() {
-    if (this.#answersOwed++ === 0 && !this.#ending && !this.#stopped) this.#watch();
+    const wasOwed = this.#isOwed;
+    this.#answersOwed++;
+    if (!wasOwed && !this.#ending && !this.#stopped) this.#watch();
   }
 
   /** Shows that the turn is alive, and starts the wait for the server's next answer afresh. */
@@ -89,17 +105,21 @@ export class Speech {
     clearTimeout(this.#watchdog);
     this.stalled = false;
     setState("speaking", this.#samples ? "Speaking" : "Waiting for audio");
-    if (!this.#answersOwed) return;
+    if (!this.#isOwed) return;
+    // The server holds back half a sentence while the listener still has audio.
+    const unplayedMs = this.#answersOwed ? 0 : (this.#samples / this.sampleRate - this.#player.playedSeconds) * 1000;
     this.#watchdog = setTimeout(() => {
       this.stalled = true;
       setState("error", NO_ANSWER);
-    }, PATIENCE_MS);
+    }, PATIENCE_MS + unplayedMs);
   }
 
   #play(samples) {
     this.#player.push(samples);
     const elapsedMs = performance.now() - this.#firstTextMs;
     if (!this.chunks.length) $("first-audio").textContent = `${Math.round(elapsedMs)} ms`;
+    const loud = this.#firstSound === null ? samples.findIndex((sample) => Math.abs(sample) >= SILENCE_PEAK) : -1;
+    if (loud >= 0) this.#firstSound = this.#samples + loud;
     this.chunks.push(samples);
     this.#samples += samples.length;
     const seconds = this.#samples / this.sampleRate;
@@ -110,12 +130,17 @@ export class Speech {
   }
 
   #advance() {
+    const pastSoundS = this.#player.playedSeconds - (this.#firstSound ?? Infinity) / this.sampleRate;
+    if (pastSoundS > 0) {
+      $("first-sound").textContent = `${Math.round(performance.now() - pastSoundS * 1000 - this.#firstTextMs)} ms`;
+      this.#firstSound = Infinity;
+    }
     this.#transcript.advance(this.#player.playedSeconds);
     waveform.advance(this.#player.playedSeconds);
     if (!this.#ending || !this.#player.drained) return;
     // The player stays connected until the next turn, so that its last block is heard.
     this.#rest();
-    if (this.#ending === "error") return;
+    if (this.#ending === "error" && document.body.dataset.state === "error") return;
     const finished = this.#ending === "length" ? "Finished, but the model was cut short" : "Finished";
     setState("idle", this.#samples ? finished : "Nothing to say");
   }

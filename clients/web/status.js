@@ -11,6 +11,7 @@ const SENTENCES = {
 
 const status = document.getElementById("status");
 const problem = document.getElementById("problem");
+const notice = document.getElementById("notice");
 
 export function setState(state, message) {
   if (status.textContent === message && document.body.dataset.state === state) return;
@@ -18,6 +19,29 @@ export function setState(state, message) {
   status.textContent = message;
   problem.hidden = true;
   if (state === "error") status.scrollIntoView({ block: "nearest" });
+}
+
+/** Reports the server for as long as it leaves `answer` unsettled past our patience. */
+export async function patiently(answer) {
+  const before = [document.body.dataset.state, status.textContent];
+  const timer = setTimeout(() => setState("error", NO_ANSWER), PATIENCE_MS);
+  try {
+    return await answer;
+  } finally {
+    clearTimeout(timer);
+    if (status.textContent === NO_ANSWER) setState(...(before[0] === "error" ? ["idle", "Ready"] : before));
+  }
+}
+
+/** Tells of something that the page did by itself. It stays in view, whatever the state, until `clearNotes`. */
+export function notify(message, field) {
+  noteAt(field, notice, message);
+}
+
+/** The user has moved on, so what was said of their last action no longer holds. */
+export function clearNotes() {
+  notice.hidden = problem.hidden = true;
+  document.querySelector("#clone-form [role=status]").textContent = "";
 }
 
 /** Shows an error in the status, and beside the field at fault if there is one. */

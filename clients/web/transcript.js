@@ -7,11 +7,18 @@ export class Transcript {
 
   constructor(element) {
     this.#element = element;
-    element.replaceChildren(this.#untimed);
+    element.append(this.#untimed);
   }
 
   append(text) {
     this.#untimed.appendData(text);
+  }
+
+  /** Removes the text that has no words yet, and returns it. */
+  takeUntimed() {
+    const text = this.#untimed.data;
+    this.#untimed.data = " ";
+    return text;
   }
 
   time(words) {

@@ -95,6 +95,7 @@ def summarise(
     began = [(each, each.first_token_s or each.sent_s) for each in timed]
     audible_ms = [1000 * (each.audible_s - began_s) for each, began_s in began if each.audible_s is not None]
     token_ms = [1000 * (each.first_audio_s - at_s) for each, at_s in began if each.first_token_s and each.first_audio_s]
+    rtfs = [(each.ended_s - each.sent_s) / each.audio_s for each in spoken if each.audio_s]
     gaps_s = [gap_s for outcome in outcomes for gap_s in outcome.gaps_s]
     wall_s = max(outcome.ended_s for outcome in outcomes) - min(outcome.sent_s for outcome in outcomes)
     audio_s = sum(outcome.audio_s for outcome in spoken)
@@ -117,7 +118,7 @@ def summarise(
         audible_p95_ms=percentile(audible_ms, 95),
         from_token_p50_ms=percentile(token_ms, 50),
         from_token_p95_ms=percentile(token_ms, 95),
-        rtf=statistics.fmean((each.ended_s - each.sent_s) / each.audio_s for each in spoken) if spoken else None,
+        rtf=statistics.fmean(rtfs) if rtfs else None,
         gaps=len(gaps_s),
         streams_with_gaps=sum(bool(outcome.gaps_s) for outcome in outcomes),
         streams_with_long_gaps=sum(max(outcome.gaps_s, default=0) > LONG_GAP_S for outcome in outcomes),

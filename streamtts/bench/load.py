@@ -19,6 +19,8 @@ from streamtts.bench.workloads import Target, Workload, noisy_tone
 WORKER = [sys.executable, "-P", "-c", "from streamtts.bench.worker import main; main()"]
 # Time for the start signal to reach every worker.
 HEAD_START_S = 0.1
+# A worker's outcomes, and the CPU time that it took.
+Report = tuple[list[Outcome], float]
 
 
 def plan(
@@ -60,6 +62,10 @@ def plan_timed(
 def measure(
     shares: Sequence[Share], rate: float | None, steady_s: tuple[float, float] | None = None
 ) -> tuple[Figures, list[Outcome]]:
+    return figures_of(shares, carry_out(shares), rate, steady_s)
+
+
+def carry_out(shares: Sequence[Share]) -> list[Report]:
     """The clock starts once every worker is up and every socket is open."""
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes, processes = [], []
@@ -77,11 +83,16 @@ def measure(
         zero_s = time.monotonic() + HEAD_START_S  # One clock for all of a machine's processes.
         for pipe in pipes:
             pipe.send(zero_s)
-        reports = [_receive(pipe) for pipe in pipes]
+        return [_receive(pipe) for pipe in pipes]
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+def figures_of(
+    shares: Sequence[Share], reports: Sequence[Report], rate: float | None, steady_s: tuple[float, float] | None
+) -> tuple[Figures, list[Outcome]]:
     outcomes = sorted((outcome for some, _ in reports for outcome in some), key=lambda outcome: outcome.index)
     worker_cpu = max(cpu_s for _, cpu_s in reports) / max(outcome.ended_s for outcome in outcomes)
     clients = sum(len(share.starts_s) for share in shares)

@@ -45,7 +45,9 @@ class Native:
         target = self._target
         telephone: dict[str, Any] = {"encoding": target.format, "sample_rate": TELEPHONE_RATE}
         options = speech._asdict() | ({} if target.format == "pcm" else telephone)
-        async with self._client.speak(**options, speed=target.speed, paced=target.paced) as turn:
+        async with self._client.speak(
+            **options, speed=target.speed, paced=target.paced, priority=target.priority
+        ) as turn:
             async for audio in turn:
                 outcome.sample_rate = turn.sample_rate
                 yield audio
@@ -78,6 +80,7 @@ class Cartesia:
             "generation_config": {"speed": target.speed},
             "add_timestamps": target.live,
             "seed": speech.seed,
+            "priority": target.priority,
         }
         events = self._contexts[id] = asyncio.Queue()
         writer = asyncio.create_task(self._write(settings, speech))
@@ -87,6 +90,11 @@ class Cartesia:
                     raise TTSError.from_code(event.error_code, "")
                 if event.type == "chunk":
                     yield event.data
+        except asyncio.CancelledError:
+            writer.cancel()
+            with contextlib.suppress(ConnectionClosed):
+                await self._socket.send(msgspec.json.encode({"context_id": id, "cancel": True}), text=True)
+            raise
         finally:
             writer.cancel()
             del self._contexts[id]
@@ -139,7 +147,7 @@ class Http:
             raise TTSError.from_code("broken", "") from None
 
     def _request(self, speech: Speech) -> tuple[str, dict[str, Any]]:
-        target, fields = self._target, {"seed": speech.seed}
+        target, fields = self._target, {"seed": speech.seed, "priority": self._target.priority}
         if target.protocol == "openai":
             voice = {"voice": speech.voice, "reference": speech.reference, "speed": target.speed}
             return "/v1/audio/speech", {"input": speech.text, "response_format": target.format, **voice, **fields}

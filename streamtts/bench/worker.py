@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import itertools
+import math
 import random
 import resource
 import signal
@@ -29,7 +30,7 @@ RETRY_S = 1.0
 WORD_S = 0.02
 # An uneven LLM: the mean of its exponential waits between words, and how often and how long it stalls besides.
 UNEVEN_WORD_S, STALL_SHARE, STALL_S = 0.06, 0.04, 0.5
-CLONED_CLIP_S = (3, 7)
+CLONED_CLIP_S, BARGE_S = (3, 7), (1, 3)
 
 
 class Request(Struct, frozen=True):
@@ -77,9 +78,9 @@ async def _work(pipe: Connection) -> None:
         for outcome in outcomes:
             if outcome.audio and share.target.format not in SAMPLE_BYTES:
                 replay(outcome)
-            if not (outcome.error or outcome.audio_s):
+            if not (outcome.error or outcome.audio_s or share.target.background):
                 outcome.error = "no_audio"
-            if not outcome.error:
+            if outcome.audio_s and not outcome.error:
                 find_audible(outcome, share.target.format)
             outcome.audio = decode(outcome, share.target.format) if share.target.keep_audio else b""
         pipe.send((outcomes, cpu_s))
@@ -149,8 +150,10 @@ class _Worker:
             reference,
         )
         width, chunks = SAMPLE_BYTES.get(target.format), []
+        # When the client stops listening of its own accord.
+        leaves_s = (self._share.end_s if target.background else None) or math.inf
         try:
-            async with asyncio.timeout(target.timeout_s) as silence:
+            async with asyncio.timeout(min(target.timeout_s, leaves_s - self._now_s())) as silence:
                 async for audio in client.speak(speech, outcome):
                     if target.keep_audio or not width or outcome.audio_s < OPENING_S:
                         chunks.append(audio)
@@ -158,12 +161,17 @@ class _Worker:
                         outcome.hear(self._now_s(), len(audio) / width / outcome.sample_rate)
                     else:
                         outcome.arrivals.append((self._now_s(), len(audio)))
-                    silence.reschedule(asyncio.get_running_loop().time() + target.timeout_s)
+                    if target.barges and leaves_s == math.inf:
+                        leaves_s = self._now_s() + self._chance.uniform(*BARGE_S)
+                    patience_s = min(target.timeout_s, leaves_s - self._now_s())
+                    silence.reschedule(asyncio.get_running_loop().time() + patience_s)
         except TTSError as error:
             outcome.error = error.code
         except TimeoutError:
-            outcome.error = "timeout"
-        outcome.ended_s = self._now_s()
+            outcome.error = "timeout" if self._now_s() < leaves_s - 0.01 else None
+        outcome.ended_s, outcome.dry_s = self._now_s(), min(outcome.dry_s, leaves_s)
+        if target.background:  # nobody is listening
+            outcome.gaps_s = []
         outcome.audio = b"".join(chunks)
         return outcome
 

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from streamtts.bench.sentences import SENTENCES
 from streamtts_client import TTSError, Voices
 from streamtts_client._wav import wav_header
+from streamtts_client.messages import Priority
 
 # The formats of each protocol. The first is the default.
 FORMATS = {
@@ -42,8 +43,16 @@ class Target(Struct, frozen=True, kw_only=True):
     live: bool = False
     # The words come slowly and at random, and now and then stall.
     uneven: bool = False
+    # The listener cuts in after 1 to 3 s of each reply.
+    barges: bool = False
+    # Turns ask for the priority `background`, and those that are open when the run ends are cut off.
+    background: bool = False
     timeout_s: float = 120.0
     keep_audio: bool = False
+
+    @property
+    def priority(self) -> Priority:
+        return "background" if self.background else "live"
 
 
 class Workload(NamedTuple):
@@ -75,6 +84,11 @@ WORKLOADS = {
     ),
 }
 WORKLOADS["uneven"] = WORKLOADS["call"]._replace(settings=WORKLOADS["call"].settings | {"uneven": True})
+WORKLOADS["barge"] = WORKLOADS["call"]._replace(
+    settings=WORKLOADS["call"].settings | {"barges": True}, spread_s=3, settled_s=4, end_s=14
+)
+# About 20,000 characters.
+WORKLOADS["book"] = Workload({"protocol": "openai", "format": "pcm", "background": True}, lines=290, end_s=14)
 
 
 def noisy_tone() -> bytes:

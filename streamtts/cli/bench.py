@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from streamtts.bench import load
 from streamtts.bench.figures import Figures, Outcome, table_heading, table_row
 from streamtts.bench.prompts import Prompt, read_prompts, take
 from streamtts.bench.sentences import SENTENCES
 from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
-from streamtts.cli.flags import add_config_flags, config_from
+from streamtts.cli.flags import add_config_flags, config_from, require_posix
+from streamtts.config.cores import usable_cores
 
 BUSY_WORKER_CPU = 0.7
 Run = tuple[list[Prompt], Figures, list[Outcome]]
@@ -32,9 +31,9 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     add("--url", default="ws://127.0.0.1:8000", help="the server (default: %(default)s)")
     add(
         "--workload",
-        type=_list_of(_workload),
+        type=_list_of(lambda mix: [_workload(part) for part in mix.split("+")]),
         metavar="KIND:CLIENTS[:SECONDS],...",
-        help=f"one timed run for each; the kinds are {', '.join(WORKLOADS)}",
+        help=f"one timed run for each, or for several joined by +; the kinds are {', '.join(WORKLOADS)}",
     )
     add("--protocol", choices=FORMATS, help="default: native, or the workload's")
     add("--format", help="pcm, mulaw, alaw, wav, mp3, opus, aac or flac (default: the protocol's, or the workload's)")
@@ -65,6 +64,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    require_posix("`bench`")
     lines = read_prompts(args.file) if args.file else [Prompt(sentence) for sentence in SENTENCES]
     if args.wer:
         from streamtts.bench import wer
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"--json cannot write to {args.json}")
     if args.workload and (args.clients or args.rate or args.requests or args.paced):
         raise ValueError("--workload says how many clients run and for how long: leave out the flags that do the same")
-    workers = args.workers or min(8, max(2, (os.cpu_count() or 1) // 4))
+    workers = args.workers or min(8, max(2, usable_cores() // 4))
     runs: list[Figures] = []
     for prompts, figures, outcomes in (_timed_runs if args.workload else _counted_runs)(args, lines, workers):
         if args.wer:
@@ -89,6 +89,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _counted_runs(args: argparse.Namespace, lines: list[Prompt], workers: int) -> Iterator[Run]:
+    from streamtts.bench import load
+
     target = _target(args, lines, {"paced": args.paced})
     for clients in args.clients or [64 if args.rate else 1]:
         for rate in args.rate or [None]:
@@ -99,16 +101,25 @@ def _counted_runs(args: argparse.Namespace, lines: list[Prompt], workers: int) -
 
 
 def _timed_runs(args: argparse.Namespace, lines: list[Prompt], workers: int) -> Iterator[Run]:
-    targets = [_target(args, lines, workload.settings) for _, _, workload in args.workload]
-    for target, (name, clients, workload) in zip(targets, args.workload):
-        prompts = take(lines, len(lines), args.lines or workload.lines)
+    """Loads that are joined by a + run together, for as long as the longest, and each gets a row."""
+    from streamtts.bench import load
+
+    targets = [[_target(args, lines, workload.settings) for _, _, workload in mix] for mix in args.workload]
+    for mix, mix_targets in zip(args.workload, targets):
+        steady_s = max(workload.settled_s for *_, workload in mix), max(workload.end_s for *_, workload in mix)
+        parts = []
         with contextlib.ExitStack() as stack:
-            if workload.stored and not args.voice:
-                target = stack.enter_context(stored_voices(target, workload.stored, workload.clip_s))
-            shares = load.plan_timed(target, prompts, clients, workers, workload)
-            figures, outcomes = load.measure(shares, None, (workload.settled_s, workload.end_s))
-        figures.workload = name
-        yield prompts, figures, outcomes
+            for target, (name, clients, workload) in zip(mix_targets, mix):
+                prompts = take(lines, len(lines), args.lines or workload.lines)
+                if workload.stored and not args.voice:
+                    target = stack.enter_context(stored_voices(target, workload.stored, workload.clip_s))
+                shares = load.plan_timed(target, prompts, clients, workers, workload._replace(end_s=steady_s[1]))
+                parts.append((name, prompts, shares))
+            reports = iter(load.carry_out([share for *_, shares in parts for share in shares]))
+        for name, prompts, shares in parts:
+            figures, outcomes = load.figures_of(shares, [next(reports) for _ in shares], None, steady_s)
+            figures.workload = name
+            yield prompts, figures, outcomes
 
 
 def _target(args: argparse.Namespace, lines: list[Prompt], settings: dict[str, Any]) -> Target:
@@ -133,9 +144,10 @@ def _target(args: argparse.Namespace, lines: list[Prompt], settings: dict[str, A
 
 
 def run_step(args: argparse.Namespace) -> None:
+    config = config_from(args)
     from streamtts.bench import step
 
-    step.main(config_from(args), args.batch, args.context, args.shared, args.json)
+    step.main(config, args.batch, args.context, args.shared, args.json)
 
 
 def _word_error(prompts: Sequence[Prompt], outcomes: Sequence[Outcome]) -> float | None:

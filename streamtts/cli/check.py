@@ -43,9 +43,9 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
+    config = config_from(args)
     from streamtts.bench import wer
 
-    config = config_from(args)
     wer.require("check")
     folder = args.output or Path(tempfile.mkdtemp(prefix="streamtts-check-"))
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """The flags that choose a config, for every command that loads a model."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,11 @@ def add_config_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def require_posix(what: str) -> None:
+    if sys.platform == "win32":
+        raise ValueError(f"{what} needs Linux or macOS: use WSL. `say --url` and `voices` run on Windows")
+
+
 def _devices(text: str) -> str | list[str]:
     names = [name.strip() for name in text.strip("[]").split(",")]
     return names if len(names) > 1 else names[0]
@@ -40,6 +46,7 @@ def _devices(text: str) -> str | list[str]:
 
 def config_from(args: argparse.Namespace) -> Config:
     """The file, overridden by each `--set` in order, overridden by the named flags."""
+    require_posix("running a model")
     overrides: dict[str, Any] = {}
     for assignment in args.set:
         key, equals, value = assignment.partition("=")

@@ -19,4 +19,4 @@ def _run(args: argparse.Namespace) -> None:
     config = config_from(args)
     from streamtts.models import registry
 
-    print(registry.find(config.model, config.random_weights).folder or "Random weights need no download.")
+    print(registry.find_tuned(config).folder or "Random weights need no download.")

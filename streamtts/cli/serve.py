@@ -2,7 +2,7 @@
 
 import argparse
 
-from streamtts.cli.flags import add_config_flags, config_from
+from streamtts.cli.flags import add_config_flags, config_from, require_posix
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
@@ -16,6 +16,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
+    require_posix("`serve`")
     from streamtts.launch.command import run_server
 
     run_server(lambda: config_from(args))

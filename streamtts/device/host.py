@@ -26,7 +26,12 @@ class Device:
     def __init__(self, pipeline: Synthesizer, capacity: int) -> None:
         self.pipeline = pipeline
         self.description = Description(
-            pipeline.info, pipeline.frames_per_second, pipeline.voices, capacity, placement=pipeline.placement
+            pipeline.info,
+            pipeline.frames_per_second,
+            pipeline.voices,
+            capacity,
+            placement=pipeline.placement,
+            commit=pipeline.commit,
         )
         # Both are keyed by the hash of the clip's file.
         self._encodings: LRUCache[str, Encoded] = LRUCache(CACHED_ENCODINGS)

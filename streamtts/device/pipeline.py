@@ -33,9 +33,16 @@ class Pipeline:
     """A `Synthesizer`. It belongs to the loop that calls `start`."""
 
     def __init__(
-        self, config: PipelineConfig, family: Family, engine: Engine, vocoder: Vocoder, encoder: Encoder, placement: str
+        self,
+        config: PipelineConfig,
+        family: Family,
+        engine: Engine,
+        vocoder: Vocoder,
+        encoder: Encoder,
+        placement: str,
+        commit: str = "",
     ) -> None:
-        self.config, self.family, self.placement = config, family, placement
+        self.config, self.family, self.placement, self.commit = config, family, placement, commit
         self.engine, self.vocoder, self._encoder = engine, vocoder, encoder
         self._request = RequestMaker(config, family, engine.stats.kv_positions)
         self.frames_per_second = family.frames_per_second

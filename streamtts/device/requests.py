@@ -36,6 +36,8 @@ class RequestMaker:
             word_times=segment.word_times,
             dry_at_s=segment.dry_at_s,
             speed=segment.speed,
+            step_audio_s=1 / self._family.frames_per_second / segment.speed,
+            is_background=segment.is_background,
         )
 
     def _prompt(self, segment: SegmentRequest) -> Prompt | None:

@@ -16,6 +16,7 @@ class Synthesizer(Protocol):
     frames_per_second: float
     voices: dict[str, VoicePrompt | None]
     placement: str
+    commit: str
     # Called with the seconds that each engine step took.
     on_step: Callable[[float], None]
     # Called with the cause once an actor has died or hung. Every segment fails from then on.

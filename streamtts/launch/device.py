@@ -28,7 +28,7 @@ async def _run(config: Config, end: socket.socket, listener: socket.socket | Non
         else:
             from streamtts.models import registry
 
-            registry.check(config)
+            registry.find_tuned(config)
             channel.send(Serving())
     except (StartupError, OSError, ValueError, MemoryError) as error:
         channel.send(Quit(str(error) or "out of memory"))

@@ -108,7 +108,8 @@ class DeviceKeeper:
         for wait_s in (0, *BACKOFF_S):
             await asyncio.sleep(wait_s)
             try:
-                await self.start(self.config)
+                # The same weights, though the hub may have newer ones by now.
+                await self.start(replace(self.config, revision=self.description.commit or None))
             except (StartupError, OSError) as error:
                 log.error("device %d could not start: %s", self.index, cause := error)
             else:

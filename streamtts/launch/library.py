@@ -53,9 +53,9 @@ def narrator(config: Config) -> contextlib.AbstractAsyncContextManager[sdk.Clien
     return _client(config, pipeline, segments_at_once=2 * pipeline.stats().slots)
 
 
-def model_info(model: str) -> ModelInfo:
+def model_info(config: Config) -> ModelInfo:
     """How a model reads text."""
-    return registry.sketch(model)[0].info
+    return registry.sketch(config)[0].info
 
 
 @contextlib.asynccontextmanager

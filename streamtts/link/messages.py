@@ -21,7 +21,8 @@ class OpenSocket(_Message):
 
 class OpenTurn(_Message):
     key_name: str
-    is_background: bool = False
+    # Otherwise it is refused at once if no seat and no room in the queue is left.
+    may_wait: bool = False
 
 
 class TakeSeat(_Message):
@@ -37,6 +38,12 @@ class Scrape(_Message):
     accept: str
     # Leaves out the series of every other key.
     only_key: str | None = None
+
+
+class Spend(_Message):
+    """Fails if this single-use token has been used before."""
+
+    token: str
 
 
 class Ping(_Message):
@@ -71,7 +78,7 @@ class Inspect(_Message):
 
 class Call(_Message):
     id: int
-    body: OpenSocket | OpenTurn | TakeSeat | Scrape | Ping | Speak | Encode | CheckVoice | Inspect
+    body: OpenSocket | OpenTurn | TakeSeat | Scrape | Spend | Ping | Speak | Encode | CheckVoice | Inspect
 
 
 class More(_Message):
@@ -174,6 +181,8 @@ class Description(_Message):
     queued_turns: int = 0
     # The card, the precisions and the kernels, in words.
     placement: str = ""
+    # Of a model from the hub.
+    commit: str = ""
 
 
 # What else the parent tells a front.

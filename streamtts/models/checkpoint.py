@@ -15,6 +15,7 @@ from torch import Tensor
 from streamtts.config.pipeline import PipelineConfig
 from streamtts.link.errors import StartupError
 from streamtts.link.speech import VoicePrompt
+from streamtts.models.adapter import Adapter
 from streamtts.models.layers.weights import Weights
 from streamtts.models.tokenizer import BPE_FILES, JSON_FILES, RandomTokenizer, TextTokenizer
 from streamtts.ops.reference import Ops
@@ -34,6 +35,9 @@ class Checkpoint:
     fp8: bool = False
     # For a family that has config keys of its own.
     server_config: PipelineConfig = field(default_factory=PipelineConfig)
+    # Of a model from the hub.
+    commit: str = ""
+    adapter: Adapter | None = None
     # The files opened so far. The loader refuses any tensor in them that the family neither took nor skipped.
     opened: dict[str, Weights] = field(default_factory=dict)
 
@@ -42,8 +46,13 @@ class Checkpoint:
         if file not in self.opened:
             read = self._safetensors if file.endswith(".safetensors") else self._pickle
             stored = None if self.folder is None else read(file)
+            if stored and self.adapter and file == MODEL:
+                stored = {name: partial(_merged, self.adapter, name, reader) for name, reader in stored.items()}
             self.opened[file] = Weights(stored, self.device, self.dtype, self.ops, self.fp8)
         return self.opened[file]
+
+    def has(self, file: str) -> bool:
+        return self.folder is not None and (self.folder / file).is_file()
 
     def json(self, file: str, released: dict[str, Any]) -> dict[str, Any]:
         """A further config file, or under random weights what the released one holds."""
@@ -57,7 +66,7 @@ class Checkpoint:
 
     def voices(self) -> dict[str, VoicePrompt]:
         """Those in voices.json, if there is one."""
-        if self.folder is None or not (self.folder / "voices.json").is_file():
+        if not self.has("voices.json"):
             return {}
         return {name: VoicePrompt(x["text"], np.array(x["codes"])) for name, x in self.json("voices.json", {}).items()}
 
@@ -67,7 +76,7 @@ class Checkpoint:
         return self.folder / file
 
     def _safetensors(self, file: str) -> dict[str, Callable[[], Tensor]]:
-        is_sharded = file == MODEL and self.folder and (self.folder / INDEX).is_file()
+        is_sharded = file == MODEL and self.has(INDEX)
         readers = [safe_open(self.path(x), "pt") for x in (shard_names(self.path(INDEX)) if is_sharded else [file])]
         return {name: partial(reader.get_tensor, name) for reader in readers for name in reader.keys()}  # noqa: SIM118
 
@@ -75,6 +84,10 @@ class Checkpoint:
         tensors = torch.load(self.path(file), "cpu", weights_only=True, mmap=True)
         tensors = tensors.get("state_dict", tensors)
         return {name.removeprefix("generator."): tensor.detach for name, tensor in tensors.items()}
+
+
+def _merged(adapter: Adapter, name: str, read: Callable[[], Tensor]) -> Tensor:
+    return adapter.merge(name, read())
 
 
 def shard_names(index: Path) -> list[str]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from streamtts.link.speech import ModelInfo, Sampling, VoicePrompt, text_weight
+from streamtts.models.adapter import Adapter
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.layers.conv import Chunk, Signal
 from streamtts.models.layers.transformer import Transformer
@@ -129,6 +130,11 @@ class Family(ABC):
     files: ClassVar[tuple[str, ...]] = ("tokenizer.json",)
     # Logged at load: any limit that the weights' licence sets.
     licence_notice: ClassVar[str] = ""
+    # What to download with an adapter, if it has them.
+    adapter_files: ClassVar[tuple[str, ...]] = ()
+    # Set by a family that takes no adapters: what to do instead.
+    adapter_advice: ClassVar[str] = ""
+    overflows_float16: ClassVar[bool] = False
 
     lm: LanguageModel
     codec: Codec
@@ -148,6 +154,15 @@ class Family(ABC):
     @staticmethod
     def released_config(hub_id: str) -> dict[str, Any]:
         """The config.json of one of `hub_ids`, so that random weights need no download."""
+        raise NotImplementedError
+
+    @staticmethod
+    def adapt(adapter: Adapter, config: dict[str, Any]) -> dict[str, Any]:
+        """Gives an adapter's changes the checkpoint's names, and returns the config that the tuned model has."""
+        return config
+
+    def load_codec(self, checkpoint: Checkpoint) -> Codec:
+        """In the checkpoint's `codec_dtype`. It is called again, with float32, if float16 overflows."""
         raise NotImplementedError
 
     def max_frames(self, text: str) -> int:

@@ -9,6 +9,7 @@ import torch
 
 from streamtts.config.pipeline import PipelineConfig
 from streamtts.link.errors import StartupError
+from streamtts.models import adapter, hub
 from streamtts.models.checkpoint import INDEX, MODEL, Checkpoint, shard_names
 from streamtts.models.family import Family
 from streamtts.models.fish.family import Fish
@@ -17,6 +18,7 @@ from streamtts.models.nano import family as nano
 from streamtts.models.qwen3.family import Qwen3
 from streamtts.models.voxcpm.family import VoxCPM
 from streamtts.ops.device import is_out_of_memory
+from streamtts.ops.diagnosis import KernelError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +32,35 @@ def local_folder(model: str) -> Path | None:
     return folder if folder.is_dir() else None
 
 
-def find(model: str, random_weights: bool = False) -> Checkpoint:
+def find(model: str, random_weights: bool = False, revision: str | None = None) -> Checkpoint:
     """`model` is "nano", a folder or a hub id. Random weights of a known hub id download nothing."""
     if random_weights:
         for family in FAMILIES:
             if model in family.hub_ids:
                 return Checkpoint(model, family.released_config(model), None)
     if folder := local_folder(model):
-        name = model.lower() if model.lower() in BUNDLED else folder.resolve().name
+        if revision:
+            raise StartupError(f"`revision` is for a model on the hub, and {model} is on this machine")
+        name, commit = model.lower() if model.lower() in BUNDLED else folder.resolve().name, ""
     else:
-        name, folder = model, _download(model, with_weights=not random_weights)
-    return Checkpoint(name, _read_config(folder), None if random_weights else folder)
+        folder = _download(model, revision, with_weights=not random_weights)
+        name, commit = model, folder.name
+    return Checkpoint(name, _read_config(folder), None if random_weights else folder, commit=commit)
+
+
+def find_tuned(config: PipelineConfig) -> Checkpoint:
+    """With its adapter, if it has one. One that is named is checked before the model's weights are fetched."""
+    if config.adapter and config.random_weights:
+        raise StartupError("an `adapter` needs real weights")
+    tuning = _read_adapter(config, config.adapter) if config.adapter else None
+    checkpoint = find(config.model, config.random_weights, config.revision)
+    if not tuning and checkpoint.folder and adapter.lies_in(checkpoint.folder):
+        tuning = _read_adapter(config, str(checkpoint.folder))
+    if tuning:
+        checkpoint.adapter, checkpoint.config = tuning
+    elif config.adapter_scale != 1:
+        raise StartupError("`adapter_scale` is set, but there is no `adapter`")
+    return checkpoint
 
 
 def build(checkpoint: Checkpoint) -> Family:
@@ -49,7 +69,7 @@ def build(checkpoint: Checkpoint) -> Family:
         for weights in checkpoint.opened.values():
             weights.finish()
     except Exception as error:  # a damaged file or an odd config, in any of a dozen libraries' words
-        if isinstance(error, StartupError) or is_out_of_memory(error):
+        if isinstance(error, StartupError | KernelError) or is_out_of_memory(error):
             raise
         raise StartupError(f"cannot load model {checkpoint.name}: {type(error).__name__}: {error}") from error
     if family.licence_notice and checkpoint.folder:
@@ -57,11 +77,27 @@ def build(checkpoint: Checkpoint) -> Family:
     return family
 
 
-def sketch(model: str) -> tuple[Family, Checkpoint]:
+def sketch(config: PipelineConfig) -> tuple[Family, Checkpoint]:
     """The model's shapes alone, from its config.json and with no weights."""
-    checkpoint = find(model, random_weights=True)
+    checkpoint = find(config.model, True, config.revision)
     checkpoint.device = torch.device("meta")
     return build(checkpoint), checkpoint
+
+
+def _read_adapter(config: PipelineConfig, name: str) -> tuple[adapter.Adapter, dict[str, Any]]:
+    """Also returns the model's config as the adapter changes it."""
+    family, base = sketch(config)
+    folder = local_folder(name) or _download_adapter(name, family)
+    try:
+        if family.adapter_advice:
+            raise StartupError(family.adapter_advice)
+        tuned = adapter.Adapter(folder, config.adapter_scale)
+        model_config = family.adapt(tuned, base.config)
+        tuned.check(base.opened[MODEL].seen)
+    except Exception as error:  # a damaged file, in any of a dozen libraries' words
+        cause = error if isinstance(error, StartupError) else f"{type(error).__name__}: {first_line(error)}"
+        raise StartupError(f"cannot use the adapter in {name}: {cause}") from error
+    return tuned, model_config
 
 
 def _family_of(config: dict[str, Any]) -> type[Family]:
@@ -79,32 +115,26 @@ def _read_config(folder: Path) -> dict[str, Any]:
         raise StartupError(f"cannot read {folder / 'config.json'}: {error}") from error
 
 
-def _download(repo: str, with_weights: bool) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        folder = Path(hf_hub_download(repo, "config.json")).parent
-
-        def fetch(file: str) -> Path:
-            # The folder is named after its commit, so an update to the repository cannot mix two revisions.
-            return Path(hf_hub_download(repo, file, revision=folder.name))
-
+def _download(repo: str, revision: str | None, with_weights: bool) -> Path:
+    def fetch_rest(folder: Path, fetch: hub.Fetch) -> None:
         family = _family_of(_read_config(folder))
         if with_weights:
+            # First, so that a folder which has the weights has their adapter too.
+            hub.fetch_any(fetch, (*adapter.FILES, *family.adapter_files))
             try:
                 shards = shard_names(fetch(INDEX))
-            except EntryNotFoundError:
+            except FileNotFoundError:
                 shards = [MODEL]
             for file in (*family.files, *shards):
                 fetch(file)
-    except StartupError:
-        raise
-    except Exception as error:
-        cause = str(error).split("\n")[0]
-        raise StartupError(f"model {repo} is not nano or a folder, and could not be downloaded: {cause}") from error
-    return folder
+
+    return hub.snapshot(repo, revision, ("config.json",), fetch_rest)
 
 
-def check(config: PipelineConfig) -> None:
-    find(config.model, config.random_weights)
+def _download_adapter(repo: str, family: Family) -> Path:
+    def fetch_rest(folder: Path, fetch: hub.Fetch) -> None:
+        hub.fetch_any(fetch, (*family.adapter_files, *adapter.FILES))
+        if not adapter.lies_in(folder):
+            fetch(next(iter(adapter.FORMS[adapter.PEFT_CONFIG])))  # to raise why
+
+    return hub.snapshot(repo, None, tuple(adapter.FORMS), fetch_rest)

@@ -15,6 +15,10 @@ LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 NO_GPU = ("Torch not compiled", "Found no", "No CUDA GPUs", "No HIP GPUs")
 
 
+class KernelError(Exception):
+    """A Triton kernel cannot be compiled or launched on this machine."""
+
+
 def driver_fault() -> str | None:
     """PyTorch only warns of a driver that it cannot use, and then acts as if there were no GPU."""
     with warnings.catch_warnings(record=True) as caught:

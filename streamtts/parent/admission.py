@@ -50,7 +50,7 @@ class Admission:
         return self.sockets.hold(key_name, self._shares.get(key_name, 1))
 
     def turn(self, asked: OpenTurn) -> AbstractContextManager[None]:
-        if not asked.is_background:
+        if not asked.may_wait:
             self.seats.check()
         return self.turns.hold(asked.key_name, self._shares.get(asked.key_name, 1))
 

@@ -5,6 +5,7 @@ import contextlib
 from typing import Any
 
 import msgspec
+from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from streamtts.config import Config
@@ -18,6 +19,8 @@ from streamtts.parent.roster import Member
 
 # A scrape takes a device's last figures rather than wait longer than this for new ones.
 INSPECT_S = 1.0
+# Far more than are used in the minutes that one lasts.
+SPENT_TOKENS = 1 << 18
 
 
 class Parent:
@@ -34,6 +37,7 @@ class Parent:
         placement = "; ".join(device.placement for device in devices)
         self.description = replace(devices[0], seats=seats.count, queued_turns=seats.queue_depth, placement=placement)
         self._devices_left = len(devices)
+        self._spent: FIFOCache[str, None] = FIFOCache(SPENT_TOKENS)
 
     @property
     def failure(self) -> str | None:
@@ -86,6 +90,11 @@ class Parent:
         total_bytes = sum(front.held.get((budget, key_name), 0) for front in self.fronts)
         for front in self.fronts:
             front.send(Held(budget, key_name, total_bytes - front.held.get((budget, key_name), 0)))
+
+    def spend(self, token: str) -> None:
+        if token in self._spent:
+            raise SpeechError("unauthorized", "this single-use token has been used")
+        self._spent[token] = None
 
     async def inspect(self, member: Member) -> None:
         status: messages.Status = await member.line.ask(messages.Inspect())
@@ -160,6 +169,8 @@ class FrontCalls(Answerer):
             case messages.TakeSeat():
                 async with admission.seat(call.body) as device:
                     await self._grant(call, device.index)
+            case messages.Spend(token):
+                self._parent.spend(token)
             case messages.Scrape():
                 return await self._parent.scrape(call.body)
         return None

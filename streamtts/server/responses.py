@@ -12,7 +12,7 @@ from starlette.websockets import WebSocket
 
 from streamtts.link.errors import SpeechError
 from streamtts.server.protocol import SCOPE_KEY
-from streamtts.session.turn import Turn
+from streamtts.session.dialogue import Spoken
 
 T = TypeVar("T")
 # Any other code is the request's fault: 400.
@@ -39,11 +39,15 @@ def status_of(error: SpeechError) -> int:
     return STATUS.get(error.code, 400)
 
 
+def openai_error(error: SpeechError) -> dict[str, object]:
+    kind = "server_error" if status_of(error) >= 500 else "invalid_request_error"
+    return {"message": error.message, "type": kind, "param": None, "code": error.code}
+
+
 def error_response(error: SpeechError, scope: Scope) -> Response:
     """In OpenAI's shape, with the fields that the request's protocol adds."""
     status, protocol = status_of(error), scope.get(SCOPE_KEY)
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    body = {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+    body = {"error": openai_error(error)}
     return JSONResponse(body | (protocol.error_fields(error) if protocol else {}), status, HEADERS.get(status))
 
 
@@ -69,7 +73,7 @@ class TurnResponse(StreamingResponse):
 
     def __init__(
         self,
-        turn: Turn,
+        turn: Spoken,
         body: AsyncGenerator[bytes, None],
         media_type: str,
         headers: Mapping[str, str] | None = None,

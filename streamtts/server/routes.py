@@ -25,12 +25,12 @@ from streamtts.server.middleware.access import Access
 from streamtts.server.middleware.faults import Faults
 from streamtts.server.middleware.request_ids import RequestIds
 from streamtts.server.middleware.uploads import UploadLimits
-from streamtts.server.protocols import cartesia, elevenlabs, native, openai
+from streamtts.server.protocols import cartesia, elevenlabs, native, openai, realtime
 from streamtts.server.protocols.connection import Connection
 from streamtts.server.responses import error_response, refuse
 from streamtts.session.service import Service
 
-PROTOCOLS = (native.PROTOCOL, cartesia.PROTOCOL, elevenlabs.PROTOCOL, openai.PROTOCOL)
+PROTOCOLS = (native.PROTOCOL, cartesia.PROTOCOL, elevenlabs.PROTOCOL, openai.PROTOCOL, realtime.PROTOCOL)
 
 _PACKAGED_WEB = Path(__file__).parent / "web"
 WEB = _PACKAGED_WEB if _PACKAGED_WEB.is_dir() else Path(__file__).parents[2] / "clients" / "web"

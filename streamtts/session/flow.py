@@ -98,7 +98,7 @@ class Flow:
                 await self.wait_for_reader(lambda: not playout.events)
             # Even a pause must be admitted, as a turn that has had audio is not refused.
             if piece.spoken or not self._is_admitted:
-                await self._lease.take_seat(resuming=self._is_admitted)
+                await self._lease.take_seat(resuming=self._is_admitted or self._options.is_sequel)
             self._is_admitted = True
         dry_at_s = now_s() + playout.buffered_s(now_s()) if has_spoken else None
         await self.speaker.say(piece, dry_at_s, self._rest_of_draft)

@@ -14,7 +14,7 @@ class Inbox:
         self._segmenter, self._patience, self._frames_per_second = segmenter, patience, frames_per_second
         self._script = Script(segmenter)
         self.read_ahead = self._script.read_ahead
-        self._input_at_s = now_s
+        self._input_at_s = self._alive_at_s = now_s
         self._stalled_at_s: float | None = None
         self._pace = Pace()
         self._draft = ""  # as last given out, while its sentence is growing
@@ -22,6 +22,10 @@ class Inbox:
         self.due_at_s = math.inf
 
     def push(self, item: str | Mark, now_s: float) -> None:
+        """Empty text only keeps the turn from going idle."""
+        self._alive_at_s = now_s
+        if not item:
+            return
         self._script.push(item)
         self._input_at_s, self._stalled_at_s = now_s, None
         if isinstance(item, str):
@@ -32,7 +36,12 @@ class Inbox:
         segmenter = self._segmenter
         while (item := self._script.pop()) is None:
             state = Waiting(
-                self._input_at_s, self._stalled_at_s, segmenter.pending, segmenter.holding, bool(self._draft)
+                self._input_at_s,
+                self._stalled_at_s,
+                segmenter.pending,
+                segmenter.holding,
+                bool(self._draft),
+                self._alive_at_s,
             )
             self.due_at_s, action = next_action(self._patience, state, listener, now_s)
             if now_s < self.due_at_s:

@@ -24,6 +24,7 @@ class Lease:
         self.device_index: int | None = None
         self.unsent = Holding(resources.unsent, options.key_name)
         self._resources, self._key_name, self._is_background = resources, options.key_name, options.is_background
+        self._is_sequel = options.is_sequel
         self._place: Job | None = None
         self._seat: Job | None = None
         self._device: Line | None = None
@@ -36,9 +37,9 @@ class Lease:
 
     async def take_place(self, meanwhile: Callable[[], object], *, with_seat: bool) -> None:
         """Each answer takes half a millisecond, so a turn that is about to speak asks for its seat at the same time."""
-        self._place = self._resources.link.parent.call(OpenTurn(self._key_name, self._is_background))
+        self._place = self._resources.link.parent.call(OpenTurn(self._key_name, self._is_background or self._is_sequel))
         if with_seat:
-            self._seat = self._ask_for_seat(resuming=False)
+            self._seat = self._ask_for_seat(resuming=self._is_sequel)
             await asyncio.sleep(0)  # the calls leave
             meanwhile()
         await self._place.next_event()

@@ -33,6 +33,8 @@ class TurnOptions(Struct, frozen=True, kw_only=True):
     segments_at_once: int = 1
     # How long text with no boundary waits for more. None takes `timeouts.text_wait_s`.
     text_wait_s: float | None = None
+    # It carries on a reply that has been heard, so it goes ahead of new turns.
+    is_sequel: bool = False
     # Of the API key that opened the turn; "" if it has no name, or the server has no keys.
     key_name: str = ""
     # "" has one made up.

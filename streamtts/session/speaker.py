@@ -55,6 +55,7 @@ class Speaker:
 
     async def say(self, piece: Piece, dry_at_s: float | None, rest: Rest) -> None:
         """`dry_at_s` is when the listener will have heard all that came before. `rest` continues a draft."""
+        self._track.change(piece.speed, piece.volume)
         paused_s, info = self._track.pause(piece.pause_s), self._resources.info
         self._piece, self._is_live = piece, piece.is_draft or self._resources.live_text == "always"
         self._track.begin(piece, info.live_text if self._is_live and info.live_text else info.word_times)
@@ -108,8 +109,8 @@ class Speaker:
             index=index,
             logprobs=options.logprobs,
             word_times=options.word_times,
-            dry_at_s=dry_at_s,
-            speed=options.speed,
+            dry_at_s=math.inf if options.is_background else dry_at_s,
+            speed=self._track.speed,
             layout=layout,
             is_background=options.is_background,
         )

@@ -61,14 +61,26 @@ class Track:
     def silent_s(self) -> float:
         return self._silent_samples / self._model_rate
 
+    @property
+    def speed(self) -> float:
+        return self._converter.speed
+
+    def change(self, speed: float | None, volume: float | None) -> None:
+        """Between segments. None keeps what was."""
+        speed, volume = speed or self.speed, self._converter.volume if volume is None else volume
+        if (speed, volume) != (self.speed, self._converter.volume):
+            for timer in self._timers.values():
+                timer.hasten(speed / self.speed)
+            self._send(self._converter.change(speed, volume))
+
     def pause(self, seconds: float) -> float:
         """Returns how much silence it added: that at the end of the last segment counts towards the pause."""
-        samples = round(seconds * self._options.speed * self._model_rate)
+        samples = round(seconds * self.speed * self._model_rate)
         counted = min(samples, self._silent_samples) if self._trims_silence else 0
         self._silent_samples -= counted
         if samples > counted:
             self._send(self._converter.push(np.zeros(samples - counted, np.float32)))
-        return (samples - counted) / self._model_rate / self._options.speed
+        return (samples - counted) / self._model_rate / self.speed
 
     def begin(self, piece: Piece, word_times: WordTimes) -> None:
         self._timers[word_times].sent_s, self._timer = self._timer.sent_s, self._timers[word_times]
@@ -95,7 +107,7 @@ class Track:
     def push(self, audio: Audio) -> None:
         samples, self._silent_samples = audio.samples, silence_at_end(audio.samples, self._silent_samples)
         if self._trimmer and len(samples := self._trimmer.push(samples)):
-            self._timer.skip(self._trimmer.dropped_samples / self._model_rate / self._options.speed)
+            self._timer.skip(self._trimmer.dropped_samples / self._model_rate / self.speed)
             self._trimmer = None
         self._attended += audio.attended
         if not self._trimmer:

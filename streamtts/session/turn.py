@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Self
 
 from msgspec.structs import replace
@@ -47,11 +47,16 @@ class Turn:
             resources, replace(options, seed=seed, reference=None), self._lease, self._playout, self._emit
         )
         self._is_input_open, self._is_retired = True, False
+        self._has_ended = asyncio.Event()
+        self._earlier: list[asyncio.Event] = []
         self._task = asyncio.create_task(self._run(options))
 
     def push(self, text: str) -> None:
-        if text:
-            self._accept(text, len(text))
+        self._accept(text, len(text))
+
+    def follow(self, earlier: Iterable["Turn"]) -> None:
+        """Starts only once these have ended. Call it as soon as the turn is opened."""
+        self._earlier = [turn._has_ended for turn in earlier]
 
     def flush(self) -> None:
         self._accept(Mark.FLUSH, 1)
@@ -141,6 +146,7 @@ class Turn:
         if self._is_retired:
             return
         self._is_retired, self._is_input_open = True, False
+        self._has_ended.set()
         flow, playout, report = self._flow, self._playout, self._report
         flow.speaker.close()
         self._lease.release()
@@ -159,7 +165,11 @@ class Turn:
         try:
             # Any other voice may have to be encoded first, and a turn holds no seat for that.
             is_ready = not options.reference and self._resources.voices.is_built_in(options.voice)
-            await self._lease.take_place(flow.read_ahead, with_seat=is_ready and self._lease.chars > 0)
+            await self._lease.take_place(
+                flow.read_ahead, with_seat=is_ready and self._lease.chars > 0 and not self._earlier
+            )
+            for has_ended in self._earlier:
+                await has_ended.wait()
             flow.speaker.voice = await self._resolve_voice(options)
             del options
             self._lease.drop_clip()

@@ -51,6 +51,7 @@ class Waiting(NamedTuple):
     has_text: bool  # that is not yet spoken
     has_sentence: bool  # that is whole, and waits for a neighbour
     is_growing: bool  # the unfinished sentence is being spoken
+    alive_at_s: float  # of the last message, even one with no text
 
 
 class Listener(NamedTuple):
@@ -71,7 +72,7 @@ def next_action(patience: Patience, waiting: Waiting, listener: Listener, now_s:
         plans.append((stall_at_s, Action.STALL))
     elif waiting.has_text and waiting.stalled_at_s is not None:
         plans.append((max(waiting.stalled_at_s + UNFINISHED_WAIT_S, heard_at_s - patience.cut_buffer_s), Action.CUT))
-    plans.append((max(waiting.input_at_s, listener.dry_at_s) + patience.idle_s, Action.GIVE_UP))
+    plans.append((max(waiting.alive_at_s, listener.dry_at_s) + patience.idle_s, Action.GIVE_UP))
     return min(plans, key=lambda plan: max(plan[0], now_s))
 
 

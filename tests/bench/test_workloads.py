@@ -110,3 +110,16 @@ def test_flags_that_make_no_sense_together_are_refused(flags, complaint, capsys)
     with pytest.raises(SystemExit):
         main(["bench", "--url=ws://127.0.0.1:0", *flags.split()])
     assert complaint in capsys.readouterr().err
+
+
+def test_callers_who_cut_in_and_books_in_the_background_run_together_with_a_row_each(monkeypatch, tmp_path):
+    for name in ("barge", "book"):
+        monkeypatch.setitem(WORKLOADS, name, WORKLOADS[name]._replace(spread_s=0.1, settled_s=0.1, end_s=4))
+    with fake_server(timeouts=PATIENT) as server:
+        server.release_clock()
+        flags = ["--workload", "barge:2+book:1", "--voice", "default", "--workers", "1", "--json", str(tmp_path / "a")]
+        main(["bench", "--url", server.url, *flags])
+        assert server.metric("turns_total", protocol="cartesia", outcome="cancelled") >= 2
+    barge, book = json.loads((tmp_path / "a").read_text())["runs"]
+    assert [(run["workload"], run["failures"]) for run in (barge, book)] == [("barge", 0), ("book", 0)]
+    assert {request.is_background for request in server.model.requests} == {True, False} and book["audio_s"] > 0

@@ -10,7 +10,8 @@ import trustme
 
 from streamtts.bench.sentences import SENTENCES
 from streamtts.bench.wer import packed_word_error
-from tests.recordings import play
+from tests.fake import fake_server
+from tests.recordings import play, record
 from tests.serving import serving
 
 CLIENTS = Path(__file__).parents[2] / ".venv-clients"
@@ -79,6 +80,19 @@ def test_the_openai_sdk_gets_speech_in_every_format_whole_files_and_typed_errors
     stated_and_read = [samples for pair in report["lengths"] for samples in pair]
     assert stated_and_read == pytest.approx([stated_and_read[0]] * 8, abs=24)
     assert 0.5 < stated_and_read[0] / 24000 < 2
+
+
+def test_the_openai_sdks_realtime_socket_reads_several_texts_at_once_and_is_cut_short(run, plain):
+    report, clips = run(plain, "openai_realtime.py", *SENTENCES[:2], " ".join(SENTENCES))
+    assert_understood(SENTENCES[:2], clips)
+    assert report == {"statuses": {"0": "completed", "1": "completed", "cut": "cancelled"}, "errors": ["unsupported"]}
+
+
+def test_the_vendors_sdks_clone_find_and_delete_voices_and_speak_a_dialogue(run, tmp_path):
+    (tmp_path / "clip.wav").write_bytes(record())
+    with fake_server(api_keys=[KEY], info={"needs_transcript": True}) as server:
+        report, _ = run(server, "cloning_sdks.py")
+    assert report == {"names": ["My Voice", "Another"], "spoke": True, "left": VOICES, "speed": 1}
 
 
 def test_the_cartesia_sdk_gets_speech_and_words_on_every_route_and_speaks_with_a_token(run, plain):

@@ -144,11 +144,13 @@ async def test_a_failed_context_gets_one_error_and_the_rest_of_its_text_is_not_s
     assert socket.words("a") == ["Again."]
 
 
-async def test_text_after_the_end_or_a_bad_later_message_fails_the_context_and_is_not_lost_in_silence(fake, socket):
+async def test_text_after_the_end_is_the_next_reply_and_a_bad_later_message_fails_its_context(fake, socket):
     with fake.model.gate():
-        await socket.send("a", LONG_TEXT)
-        await socket.send("a", "More.")
-        assert "continue: false" in (await socket.ending("a"))["message"]
+        for text in ("The first. And on.", "More."):
+            await socket.send("a", text, add_timestamps=True)
+        await socket.sync()
+    assert [(await socket.ending("a"))["type"] for _ in range(2)] == ["done"] * 2
+    assert socket.words("a") == ["The", "first.", "And", "on.", "More."]
     await socket.send("b", "Hello", more=True)
     await socket.send("b", more="yes")
     assert "continue" in (await socket.ending("b"))["message"]
@@ -193,7 +195,7 @@ async def test_only_livekit_is_paced_and_it_is_never_left_in_silence(monkeypatch
                 await livekit.send("a", more=True)
                 await livekit.sync()
                 for _ in range(3):
-                    await server.advance(cartesia.HEARTBEAT_S)
+                    await server.advance(cartesia.speech.HEARTBEAT_S)
                     beat = await livekit.until("a", "timestamps")
                     assert beat["word_timestamps"] == {"words": [], "start": [], "end": []}
             await socket.sync()

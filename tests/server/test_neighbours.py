@@ -64,7 +64,9 @@ async def test_no_key_can_hold_all_the_memory():
     with fake_server(api_keys=KEYS, limits=limits) as server:
         async with connect(server, "?api_key=b") as greedy, connect(server, "?api_key=c") as other:
             held = [await greedy.start(" " * (MB // 4), end=False) for _ in range(16)]
-            assert "this API key has its share" in (await greedy.finish(held[-1])).ending["message"]
+            await greedy.advance()
+            refusals = [turn.ending["message"] for turn in held if turn.ending]
+            assert len(refusals) in (4, 5) and all("this API key has its share" in message for message in refusals)
             assert (await other.speak(" " * (MB // 4))).outcome == "stop"
 
 

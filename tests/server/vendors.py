@@ -136,7 +136,8 @@ async def cartesia_socket(server, **options):
 
 
 @contextlib.asynccontextmanager
-async def elevenlabs_socket(server, route="multi-stream-input", voice="default", **query):
+async def elevenlabs_socket(server, route="multi-stream-input", voice="default", user_agent="tests", **query):
     query = urlencode({"output_format": "pcm_16000", "seed": 1} | query)
-    async with websockets.connect(f"{server.ws_url}/v1/text-to-speech/{voice}/{route}?{query}", **SOCKET) as websocket:
+    url = f"{server.ws_url}/v1/text-to-speech/{voice}/{route}?{query}"
+    async with websockets.connect(url, user_agent_header=user_agent, **SOCKET) as websocket:
         yield ElevenLabsSocket(websocket)

@@ -80,7 +80,8 @@ def run(args: argparse.Namespace) -> None:
         return print_segments(config_from(args), Job(args.text, args.file, options, is_joined=True))
     output = _destination(args, options.get("encoding", "pcm_s16le"))
     job = Job(args.text, args.file, options, is_joined=isinstance(output, Joined))
-    for number in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C, for which asyncio stops the job between two awaits.
+    # As Ctrl-C, for which asyncio stops the job between two awaits. Windows has no SIGHUP.
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
     asyncio.run(speak(args.url or config_from(args), job, output, play=args.play))

@@ -19,7 +19,7 @@ from streamtts.cli.say.progress import Progress
 from streamtts.cli.say.takes import Notes, Take, Takes
 from streamtts.config import Config
 from streamtts.session.options import TurnOptions
-from streamtts_client.messages import Codes, Words
+from streamtts_client.messages import Codes, Priority, Words
 
 # From this length, a word that the model cannot read would be met only after minutes of work.
 CHECKED_FROM_CHARS = 2000
@@ -43,6 +43,8 @@ async def speak(where: str | Config, job: Job, output: Joined | Folder, *, play:
     async with opening as tts, contextlib.AsyncExitStack() as stack:
         takes = stack.enter_context(output.open((where, tts.info.model)))
         narration = Narration(tts, job, output, takes)
+        if isinstance(where, str) and not play:
+            narration.priority = "background"
         if play:
             options = next(iter(job)).options
             speakers = playing(options.get("sample_rate", tts.info.sample_rate), options.get("encoding", "pcm_s16le"))
@@ -63,6 +65,7 @@ async def speak(where: str | Config, job: Job, output: Joined | Folder, *, play:
 class Narration:
     def __init__(self, tts: sdk.Client, job: Job, output: Joined | Folder, takes: Takes) -> None:
         self.whole = self.failed = 0
+        self.priority: Priority = "live"
         self.play: Callable[[bytes], Awaitable[None]] | None = None
         self._tts, self._job, self._output, self._takes = tts, job, output, takes
         self._speaking: set[str] = set()
@@ -124,7 +127,7 @@ class Narration:
         """None if the part has nothing to say."""
         text, spoken_chars, has_audio = part.text if isinstance(part.text, str) else "", 0, False
         take.delete()
-        async with self._tts.speak(part.text, **part.options) as turn:
+        async with self._tts.speak(part.text, **part.options, priority=self.priority) as turn:
             with open(take.audio if self._output.paths else os.devnull, "wb") as audio, contextlib.ExitStack() as stack:
                 codes = stack.enter_context(take.codes.open("wb")) if part.options["logprobs"] else None
                 async for event in turn.events():
@@ -168,7 +171,7 @@ def _segments(config: Config, job: Job) -> Iterator[str]:
     from streamtts.launch.library import model_info  # This imports torch.
     from streamtts.session.text.segmenter import pieces
 
-    info = model_info(config.model)
+    info = model_info(config)
     for part in job:
         if part.fault:
             raise ValueError(f"{part.label}: {part.fault}")

@@ -23,6 +23,9 @@ class Request(Struct, kw_only=True):
     word_times: bool = False
     dry_at_s: float | None = None
     speed: float = 1.0
+    # How long a step's audio plays for.
+    step_audio_s: float = 0.0
+    is_background: bool = False
 
 
 class Grown(Struct):

@@ -4,10 +4,12 @@ It runs between two steps of the device, so no admission looks through all the w
 """
 
 import heapq
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from streamtts.device.engine import background
 from streamtts.device.engine.backbones.base import KVCache
 from streamtts.device.engine.messages import Ended, Grown, Outcome, Request
 
@@ -30,6 +32,15 @@ class Sequence:
     over: bool = False
     admitted_at_s: float = 0.0
     step_limit: int = 0
+
+    @property
+    def is_background(self) -> bool:
+        return self.request.is_background
+
+    @property
+    def dry_at_s(self) -> float:
+        """When its listener will have heard all that it has made so far."""
+        return (self.request.dry_at_s or self.admitted_at_s) + self.steps * self.request.step_audio_s
 
     def update_step_limit(self) -> None:
         """Each step after the first takes an id of live text. While that is growing, the next may not have come."""
@@ -76,10 +87,12 @@ class Scheduler:
         self.prefix_hits = self.prefix_misses = 0
         self._ended: list[Ended] = []
         self._batched_at_s = 0.0
+        self._background = 0  # of the running
 
     def submit(self, request: Request) -> None:
         self.waiting[request.id] = request
-        heapq.heappush(self._deadlines, (request.dry_at_s or self._now_s() + NEW_TURN_LEAD_S, request.id))
+        deadline_s = math.inf if request.is_background else request.dry_at_s or self._now_s() + NEW_TURN_LEAD_S
+        heapq.heappush(self._deadlines, (deadline_s, request.id))
 
     def grow(self, grown: Grown) -> Sequence | None:
         """Returns the request's sequence, if it is running."""
@@ -100,9 +113,10 @@ class Scheduler:
         """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
         while self._deadlines and self._deadlines[0][1] not in self.waiting:
             heapq.heappop(self._deadlines)
-        if self.waiting and self.free_slots and self._backlog() < self._prefill_chunk:
-            return self.waiting[self._deadlines[0][1]]
-        return None
+        if not (self.waiting and self.free_slots and self._backlog() < self._prefill_chunk):
+            return None
+        request = self.waiting[self._deadlines[0][1]]
+        return request if not request.is_background or self._has_room_for_background() else None
 
     def admit(self, request: Request) -> Sequence | None:
         """None if the cache has no room now. If the cache raises, the request is still waiting."""
@@ -117,14 +131,17 @@ class Scheduler:
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
         sequence.admitted_at_s = self._now_s()
+        self._background += request.is_background
         sequence.update_step_limit()
         self._prefilling.append(sequence)
         return sequence
 
     def next_batch(self) -> Batch | None:
-        """Every decoding sequence that has its text runs in every step, so prefill cannot starve it."""
+        """Every live sequence that is decoding and has its text runs in every step, so prefill cannot starve it."""
         self._decoding = [s for s in self._decoding if not s.over]
         decoding = [s for s in self._decoding if s.steps < s.step_limit]
+        if self._background and (allowed := background.allowed_rows(self.running.values(), self._now_s())):
+            decoding = [s for s in decoding if not s.is_background] + [s for s in decoding if s.is_background][:allowed]
         count, budget = len(decoding), self._prefill_budget(len(decoding))
         batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
         for row, sequence in enumerate(decoding):
@@ -180,6 +197,13 @@ class Scheduler:
         if slots or positions:
             raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
 
+    def _has_room_for_background(self) -> bool:
+        allowed = background.allowed_rows(self.running.values(), self._now_s())
+        has_room = background.may_start(
+            len(self.free_slots), self.slots, self._cache.positions_used, self._cache.positions
+        )
+        return has_room and (allowed is None or self._background < allowed)
+
     def _backlog(self) -> int:
         return sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)
 
@@ -206,5 +230,6 @@ class Scheduler:
         # With lookahead, a sequence that has ended is still in the next step, writing to its slot and pages.
         if not sequence.in_flight:
             del self.running[sequence.request.id]
+            self._background -= sequence.is_background
             self._cache.release(sequence.slot)
             self.free_slots.append(sequence.slot)

@@ -1,5 +1,8 @@
 """Start-up, in order: load the model, compile, size the KV pool from what is left, capture graphs."""
 
+import dataclasses
+import gc
+import logging
 from collections.abc import Sequence
 
 import torch
@@ -20,12 +23,17 @@ from streamtts.device.startup.placement import GB, Placement, is_small, place
 from streamtts.device.vocoder.actor import Vocoder
 from streamtts.device.vocoder.decoder import MAX_ROWS, StreamDecoder
 from streamtts.device.vocoder.policy import ChunkPolicy
+from streamtts.device.vocoder.rescue import Rescue
 from streamtts.link.errors import StartupError
 from streamtts.models import registry
+from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import Family
 from streamtts.ops.compile import compile_targets
 from streamtts.ops.device import is_out_of_memory, pick_device, runtime
+from streamtts.ops.diagnosis import KernelError, triton_fault
 from streamtts.ops.graphs import GraphRunner
+
+log = logging.getLogger(__name__)
 
 # Outside PyTorch's allocator: the driver's context, kernels and graphs.
 DRIVER_BYTES = int(1.5 * GB)
@@ -37,15 +45,25 @@ CPU_KV_BYTES = 4 * GB
 def load_pipeline(config: PipelineConfig) -> Pipeline:
     """Blocks while the model loads."""
     device = pick_device(config.first_device, cpu_will_do=is_small(config))
+    try:
+        return _load_on(config, device)
+    except KernelError as error:
+        log.warning("Running plain PyTorch kernels, which are several times slower, as %s", triton_fault(error))
+    gc.collect()  # the first try's weights and graphs
+    return _load_on(replace(config, kernels=False), device)
+
+
+def _load_on(config: PipelineConfig, device: torch.device) -> Pipeline:
     if config.backbone == "sglang":
-        sglang.check(registry.sketch(config.model)[0].lm.stacks, device, config.engine.fp8)
+        sglang.check(registry.sketch(config)[0].lm.stacks, device, config.engine.fp8)
     try:
         budget_bytes = _limit_memory(config, device)
         placement = place(config, device)
-        family = _build_family(config, placement)
+        checkpoint = _placed_checkpoint(config, placement)
+        family = _build_family(config, checkpoint)
         heads = _text_heads(config, family, device)
         slots = config.engine.max_batch or _default_slots(device, budget_bytes)
-        vocoder = _build_vocoder(config, family, device, slots)
+        vocoder = _build_vocoder(config, family, checkpoint, slots)
         encoder = Encoder(family, _graph_runner(config, device))
         positions = _kv_positions(config, family, device, slots, budget_bytes)
         engine = build_engine(config, family, device, slots, positions, heads)
@@ -56,18 +74,26 @@ def load_pipeline(config: PipelineConfig) -> Pipeline:
             f"too little memory on {device} for {config.model}: free some, or lower engine.max_batch or "
             "engine.kv_positions"
         ) from error
-    return Pipeline(config, family, engine, vocoder, encoder, str(placement))
+    commit, adapter = checkpoint.commit, checkpoint.adapter
+    origin = (
+        f"{commit and f', commit {commit}'}{f', the adapter in {config.adapter or config.model}' if adapter else ''}"
+    )
+    return Pipeline(config, family, engine, vocoder, encoder, f"{placement}{origin}", commit)
 
 
 def load_family(config: PipelineConfig, device: torch.device) -> Family:
-    return _build_family(config, place(config, device))
+    return _build_family(config, _placed_checkpoint(config, place(config, device)))
 
 
-def _build_family(config: PipelineConfig, placement: Placement) -> Family:
-    checkpoint = registry.find(config.model, config.random_weights)
+def _placed_checkpoint(config: PipelineConfig, placement: Placement) -> Checkpoint:
+    checkpoint = registry.find_tuned(config)
     checkpoint.device, checkpoint.ops, checkpoint.fp8 = placement.device, placement.ops, placement.fp8
     checkpoint.dtype, checkpoint.codec_dtype = placement.dtype, placement.codec_dtype
     checkpoint.server_config = config
+    return checkpoint
+
+
+def _build_family(config: PipelineConfig, checkpoint: Checkpoint) -> Family:
     family = registry.build(checkpoint)
     if config.compile_level == "partial":
         compile_targets(family.lm, family.lm.compile_targets)
@@ -102,14 +128,19 @@ def _text_heads(config: PipelineConfig, family: Family, device: torch.device) ->
     return [head for head in (whole, live) if head]
 
 
-def _build_vocoder(config: PipelineConfig, family: Family, device: torch.device, slots: int) -> Vocoder:
-    graphs = _graph_runner(config, device, urgent=True)  # listeners wait for its work, and the engine runs a step ahead
+def _build_vocoder(config: PipelineConfig, family: Family, checkpoint: Checkpoint, slots: int) -> Vocoder:
+    # Listeners wait for its work, and the engine runs a step ahead.
+    graphs = _graph_runner(config, checkpoint.device, urgent=True)
     # A stream outlives its engine slot until its last chunk is decoded.
     decoder = StreamDecoder(family.codec, graphs, slots + min(slots, MAX_ROWS))
     policy = ChunkPolicy(config.vocoder, family.info.sample_rate, family.codec.samples_per_frame, decoder.lag_samples)
     with decoder.graphs.active():
         decoder.capture(policy.max_frames)
-    return Vocoder(decoder, policy, family.lm.stacks[0].ops.ragged, config.trims_silence)
+    vocoder = Vocoder(decoder, policy, family.lm.stacks[0].ops.ragged, config.trims_silence)
+    if checkpoint.codec_dtype == torch.float16:
+        wide = dataclasses.replace(checkpoint, codec_dtype=torch.float32, adapter=None, opened={})
+        vocoder.rescue = Rescue(lambda: family.load_codec(wide), graphs, policy.max_frames)
+    return vocoder
 
 
 def _graph_runner(config: PipelineConfig, device: torch.device, *, urgent: bool = False) -> GraphRunner:

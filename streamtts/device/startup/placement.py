@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 GB = 10**9
 # Beside the weights: on a CPU the codec's activations and a few turns' KV, and on a card also the driver's share.
 CPU_SPARE_BYTES, CARD_SPARE_BYTES = 1 * GB, 5 * GB
+LEAST_CARD_SPARE_BYTES = 2 * GB
+SMALL_MODEL, SMALL_MODEL_BYTES = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice", 7 * GB
 # A container's limit, under cgroups 2 and 1. The kernel's own figures are those of the whole host.
 CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
@@ -44,8 +46,10 @@ def place(config: PipelineConfig, device: torch.device) -> Placement:
     dtype = _auto_dtype(config, device) if config.engine.dtype == "auto" else getattr(torch, config.engine.dtype)
     auto_codec = torch.float32 if device.type == "cpu" else torch.float16
     codec_dtype = auto_codec if config.vocoder.dtype == "auto" else getattr(torch, config.vocoder.dtype)
-    if device.type == "cpu":
-        _check_host_memory(config, dtype)
+    if dtype == torch.float16 and registry.sketch(config)[0].overflows_float16:
+        raise StartupError(f"{config.model} overflows in float16: set engine.dtype to bfloat16 or float32")
+    if not is_small(config):
+        (_check_host_memory if device.type == "cpu" else _check_card_memory)(config, device, dtype)
     return Placement(device, dtype, codec_dtype, pick_ops(device, config.kernels), config.engine.fp8)
 
 
@@ -69,17 +73,35 @@ def _auto_dtype(config: PipelineConfig, device: torch.device) -> torch.dtype:
     if has_bfloat16(device):
         return torch.bfloat16
     # The models were trained in bfloat16, whose range float16 lacks.
-    free_bytes = min(runtime(device).mem_get_info(device)[0], (config.memory_gb or math.inf) * GB)
-    if is_small(config) or 4 * _parameters(config) + CARD_SPARE_BYTES <= free_bytes:
+    if is_small(config) or 4 * _parameters(config) + CARD_SPARE_BYTES <= _free_card_bytes(config, device):
         return torch.float32
+    if registry.sketch(config)[0].overflows_float16:
+        log.warning(
+            "%s has no room for float32, and only emulates bfloat16, which is slow; run `streamtts check`", device
+        )
+        return torch.bfloat16
     log.warning("%s has no bfloat16 and no room for float32; float16 may overflow, so run `streamtts check`", device)
     return torch.float16
 
 
-def _check_host_memory(config: PipelineConfig, dtype: torch.dtype) -> None:
+def _free_card_bytes(config: PipelineConfig, device: torch.device) -> float:
+    api = runtime(device)
+    return min(api.mem_get_info(device)[0] + api.memory_reserved(device), (config.memory_gb or math.inf) * GB)
+
+
+def _check_card_memory(config: PipelineConfig, device: torch.device, dtype: torch.dtype) -> None:
+    """Only refuses what cannot possibly fit. The rest is found out as the KV cache is sized."""
+    need_bytes = _parameters(config) * (1 if config.engine.fp8 else dtype.itemsize) + LEAST_CARD_SPARE_BYTES
+    if need_bytes > (free_bytes := _free_card_bytes(config, device)):
+        fits = SMALL_MODEL if free_bytes >= SMALL_MODEL_BYTES and config.model != SMALL_MODEL else "nano"
+        raise StartupError(
+            f"too little memory on {device} for {config.model}: it needs over {need_bytes / GB:.0f} GB and "
+            f"{free_bytes / GB:.0f} GB is free; {fits} would fit"
+        )
+
+
+def _check_host_memory(config: PipelineConfig, device: torch.device, dtype: torch.dtype) -> None:
     """Linux would not refuse the memory, but kill the process some minutes later with no message."""
-    if is_small(config):
-        return
     parameters, free_bytes = _parameters(config), free_host_bytes()
     # The CPU's kernels keep a 16-bit copy of each float32 matrix that has one, as trained weights do.
     has_copies = dtype == torch.float32 and config.kernels and not config.random_weights
@@ -95,5 +117,5 @@ def _check_host_memory(config: PipelineConfig, dtype: torch.dtype) -> None:
 
 
 def _parameters(config: PipelineConfig) -> int:
-    _, checkpoint = registry.sketch(config.model)
+    _, checkpoint = registry.sketch(config)
     return sum(math.prod(shape) for weights in checkpoint.opened.values() for shape in weights.seen.values())

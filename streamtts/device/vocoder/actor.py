@@ -11,6 +11,7 @@ from streamtts.device.actors.actor import Actor
 from streamtts.device.engine.messages import Drop, Ended, Opened, StepOutput
 from streamtts.device.vocoder.decoder import Decode, Excerpt, StreamDecoder
 from streamtts.device.vocoder.policy import MAX_ROWS, ChunkPolicy
+from streamtts.device.vocoder.rescue import Rescue
 from streamtts.device.vocoder.stream import Stream
 from streamtts.device.vocoder.watchlist import Watchlist
 from streamtts.link.errors import SpeechError
@@ -18,7 +19,7 @@ from streamtts.link.speech import SILENCE_PEAK, Audio, Encoded, Ending, Sampled
 
 log = logging.getLogger(__name__)
 
-NOT_NUMBERS = "the codec gave samples that are not numbers; vocoder.dtype: float32 may help"
+NOT_NUMBERS = "the codec gave samples that are not numbers"
 
 
 class Delivery(Struct):
@@ -46,6 +47,7 @@ class Vocoder(Actor[StepOutput | Drop, list[Delivery]]):
         self._running: Decoding | None = None
         self._deliveries: list[Delivery] = []
         self.stream_count = 0
+        self.rescue: Rescue | None = None
 
     def receive(self, message: StepOutput | Drop) -> None:
         streams = self._watchlist.streams
@@ -106,12 +108,25 @@ class Vocoder(Actor[StepOutput | Drop, list[Delivery]]):
             if stream.id not in self._watchlist.streams:  # cancelled in flight
                 continue
             stream.fed += feed.length
+            if is_rescued := self.rescue and (samples is None or self.rescue.has(stream.id)):
+                samples = self._rescued(stream, feed)
             if samples is None:
                 self._close(stream, SpeechError("internal", NOT_NUMBERS))
             elif stream.fed == stream.lead_in:
-                self.decoder.remember(self._unprimed.pop(stream), feed.slot)
+                lead_in = self._unprimed.pop(stream)
+                if not is_rescued:
+                    self.decoder.remember(lead_in, feed.slot)
             else:
                 self._deliver(stream, samples)
+
+    def _rescued(self, stream: Stream, feed: Excerpt) -> np.ndarray | None:
+        assert self.rescue
+        try:
+            return self.rescue.decode(stream.id, feed)
+        except Exception:
+            log.exception("A decode in float32 failed")
+            self.decoder.graphs.synchronize()
+            return None
 
     def _split(self, frames: np.ndarray) -> list[bytes]:
         """Bytes are many times quicker than small arrays to make and to join."""

@@ -10,6 +10,7 @@ from streamtts.link.errors import SpeechError
 from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import Cloner, Family
+from streamtts.models.fish import merged
 from streamtts.models.fish.codec import SAMPLE_RATE, SAMPLES_PER_FRAME, Decoder, Encoder
 from streamtts.models.fish.lm import MARKERS, SPEAKER, FishLM
 from streamtts.models.layers.weights import Weights
@@ -33,6 +34,7 @@ RELEASED_LAYER = {
 class Fish(Family):
     hub_ids = ("fishaudio/s2-pro",)
     files = ("tokenizer.json", CODEC_FILE)
+    adapter_advice = "S2-Pro takes none: merge it with the makers' merge_lora.py, and serve the folder that writes"
     licence_notice = (
         "Built with Fish Audio. S2-Pro's weights are under the Fish Audio Research License, for research and "
         "non-commercial use only: any commercial use needs a written licence from Fish Audio."
@@ -40,7 +42,7 @@ class Fish(Family):
 
     @staticmethod
     def matches(config: dict[str, Any]) -> bool:
-        return config.get("model_type") == "fish_qwen3_omni"
+        return config.get("model_type") in ("fish_qwen3_omni", merged.MODEL_TYPE)
 
     @staticmethod
     def released_config(hub_id: str) -> dict[str, Any]:
@@ -51,8 +53,10 @@ class Fish(Family):
         }
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.config["model_type"] == merged.MODEL_TYPE:
+            merged.as_released(checkpoint)
         self.lm, codec = FishLM(checkpoint), checkpoint.weights(CODEC_FILE)
-        self.codec = Decoder(codec.under("", checkpoint.codec_dtype), self.lm.context)
+        self.codec = self.load_codec(checkpoint)
         self.cloner = FishCloner(codec.under("", torch.float32), self.lm.context)
         self.voices = {}
         self.info = ModelInfo(
@@ -66,6 +70,9 @@ class Fish(Family):
             needs_transcript=True,
             reference_sample_rate=SAMPLE_RATE,
         )
+
+    def load_codec(self, checkpoint: Checkpoint) -> Decoder:
+        return Decoder(checkpoint.weights(CODEC_FILE).under("", checkpoint.codec_dtype), self.lm.context)
 
 
 class FishCloner(Cloner):

@@ -7,7 +7,9 @@ import torch.nn.functional as F
 from msgspec.structs import replace
 from torch import Tensor
 
+from streamtts.link.errors import StartupError
 from streamtts.link.speech import ModelInfo, Sampling, VoicePrompt
+from streamtts.models.adapter import Adapter
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import Cloner, Family
 from streamtts.models.higgs.dac import SAMPLE_RATE, Dac, read_codebooks
@@ -34,9 +36,11 @@ RELEASED_TEXT_CONFIG = {
     "max_position_embeddings": 32768,
     "rope_parameters": {"rope_theta": 1000000},
 }
+TUNED_AUDIO_FILE = "higgs_v3_audio_modules.pt"
 
 
 class Higgs(Family):
+    adapter_files = (TUNED_AUDIO_FILE,)
     hub_ids = ("bosonai/higgs-audio-v3-tts-4b", "bosonai/higgs-tts-3-4b")
     licence_notice = (
         "Higgs Audio v3 is for research and non-commercial use only, under the Boson Higgs Audio v3 Research and "
@@ -71,6 +75,21 @@ class Higgs(Family):
             leading_tags=LEADING_TAGS,
             reference_sample_rate=SAMPLE_RATE,
         )
+
+    def load_codec(self, checkpoint: Checkpoint) -> Dac:
+        weights = checkpoint.weights().under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype)
+        return Dac(weights, read_codebooks(weights))
+
+    @staticmethod
+    def adapt(adapter: Adapter, config: dict[str, Any]) -> dict[str, Any]:
+        """Trainers wrap the backbone alone, as a Qwen3 model."""
+        adapter.rename(r"^(model\.)*(?=layers\.)", "body.")
+        adapter.rename(r"^(model\.)*embed_tokens\.", "tied.embedding.text_embedding.")
+        if tables := [table for part in adapter.read(TUNED_AUDIO_FILE).values() for table in part.values()]:
+            if not all(table.equal(tables[0]) for table in tables):
+                raise StartupError(f"{TUNED_AUDIO_FILE} unties the audio head from its embedding")
+            adapter.whole[AUDIO_PREFIX + "embedding.weight"] = tables[0]
+        return config
 
     def max_frames(self, text: str) -> int:
         return min(super().max_frames(text), MAX_STEPS - self.lm.delay_steps)

@@ -22,7 +22,7 @@ class Nano(Family):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.lm = HiggsLM(checkpoint, SAMPLING, rope_dtype=torch.float32, tags=None)
-        self.codec = HifiGan(checkpoint.weights().under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype))
+        self.codec = self.load_codec(checkpoint)
         self.voices = checkpoint.voices()
         self.info = ModelInfo(
             name=checkpoint.name,
@@ -31,3 +31,6 @@ class Nano(Family):
             max_segment_chars=200,
             letters_only=True,
         )
+
+    def load_codec(self, checkpoint: Checkpoint) -> HifiGan:
+        return HifiGan(checkpoint.weights().under(AUDIO_PREFIX + "model.", checkpoint.codec_dtype))

@@ -7,10 +7,11 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from streamtts.link.errors import SpeechError, StartupError
+from streamtts.link.errors import SpeechError
 from streamtts.link.speech import ModelInfo, VoicePrompt
 from streamtts.models.checkpoint import Checkpoint
 from streamtts.models.family import Cloner, Family
+from streamtts.models.qwen3 import tuning
 from streamtts.models.qwen3.codec import Decoder
 from streamtts.models.qwen3.config import CODEC, GENERATION_FILE, HUB_IDS, released
 from streamtts.models.qwen3.encoder import Encoder
@@ -26,6 +27,9 @@ PRIMED_VOICES = 32
 class Qwen3(Family):
     hub_ids = HUB_IDS
     files = (*BPE_FILES, GENERATION_FILE, CODEC_CONFIG_FILE, CODEC_FILE)
+    adapter_files = ("config.json", tuning.SPEAKER_FILE)
+    overflows_float16 = True
+    adapt = staticmethod(tuning.adapt)
 
     @staticmethod
     def matches(config: dict[str, Any]) -> bool:
@@ -36,13 +40,10 @@ class Qwen3(Family):
         return released(hub_id)
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.dtype == torch.float16:
-            raise StartupError("Qwen3-TTS overflows in float16: set engine.dtype to bfloat16 or float32")
         self.lm = lm = Talker(checkpoint)
         self.voices = lm.prompter.voices
         codec, codec_config = checkpoint.weights(CODEC_FILE), checkpoint.json(CODEC_CONFIG_FILE, CODEC)
-        decoder_weights = codec.under("decoder.", checkpoint.codec_dtype)
-        self.codec = Decoder(decoder_weights, codec_config["decoder_config"], lm.context)
+        self.codec = self.load_codec(checkpoint)
         self.codec.primed_voices = 0 if self.voices else PRIMED_VOICES
         features = {"logprobs"}
         if checkpoint.config["tts_model_type"] == "base":
@@ -52,6 +53,8 @@ class Qwen3(Family):
             self.cloner = Qwen3Cloner(encoder, speaker, self.codec.samples_per_frame, lm.context)
         else:
             codec.skip(r"encoder\..*")
+            if checkpoint.adapter:  # which has made a Base model one with a speaker of its own
+                checkpoint.weights().skip(r"speaker_encoder\..*")
             if checkpoint.config["tts_model_size"] != "0b6":  # the makers give the small model no instructions
                 features.add("description")
         self.info = ModelInfo(
@@ -63,6 +66,10 @@ class Qwen3(Family):
             joins_short_sentences=True,
             reference_sample_rate=SAMPLE_RATE,
         )
+
+    def load_codec(self, checkpoint: Checkpoint) -> Decoder:
+        weights = checkpoint.weights(CODEC_FILE).under("decoder.", checkpoint.codec_dtype)
+        return Decoder(weights, checkpoint.json(CODEC_CONFIG_FILE, CODEC)["decoder_config"], self.lm.context)
 
 
 class Qwen3Cloner(Cloner):

@@ -52,7 +52,9 @@ class Prompter:
         names = list(self.talker.get("spk_id") or ())
         self.voices = {name: VoicePrompt("", NO_FRAMES, preset=name) for name in names}
         if names:
-            self.voices["default"] = self.voices.get(DEFAULT_PRESET, self.voices[names[0]])
+            self.voices["default"] = self.voices.get(
+                self.talker.get("default_speaker", DEFAULT_PRESET), self.voices[names[0]]
+            )
 
     def __call__(
         self, text: str, voice: VoicePrompt | None, description: str, language: str | None, layout: Layout

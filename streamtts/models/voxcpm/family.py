@@ -37,7 +37,7 @@ class VoxCPM(Family):
         check_supported(checkpoint.config)
         self.lm, vae = VoxCPMLM(checkpoint), checkpoint.weights(VAE_FILE)
         vae_config, patch_size = checkpoint.config["audio_vae_config"], checkpoint.config["patch_size"]
-        self.codec = Decoder(vae.under("decoder.", checkpoint.codec_dtype), vae_config, patch_size)
+        self.codec = self.load_codec(checkpoint)
         self.cloner = VoxCPMCloner(Encoder(vae.under("encoder.", torch.float32), vae_config, patch_size))
         self.voices = {}
         self.info = ModelInfo(
@@ -50,6 +50,10 @@ class VoxCPM(Family):
             opening_description=True,
             reference_sample_rate=vae_config["sample_rate"],
         )
+
+    def load_codec(self, checkpoint: Checkpoint) -> Decoder:
+        weights = checkpoint.weights(VAE_FILE).under("decoder.", checkpoint.codec_dtype)
+        return Decoder(weights, checkpoint.config["audio_vae_config"], checkpoint.config["patch_size"])
 
     def max_frames(self, text: str) -> int:
         """The makers' cap, leaving room for the prompt."""

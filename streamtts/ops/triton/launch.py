@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from streamtts.ops.diagnosis import KernelError
+
 
 @cache
 def _overlap(device: torch.device) -> dict[str, bool]:
@@ -15,7 +17,13 @@ def _overlap(device: torch.device) -> dict[str, bool]:
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-    kernel[grid](*args, **options, **_overlap(args[0].device))
+    try:
+        kernel[grid](*args, **options, **_overlap(args[0].device))
+    except Exception as error:  # from Triton, ptxas, a compiler or a linker
+        if "out of memory" in str(error):
+            raise
+        last_line = str(error).strip().rpartition("\n")[2]  # a compiler's report quotes the source first
+        raise KernelError(f"the kernel {kernel.fn.__name__} failed with {type(error).__name__}: {last_line}") from error
 
 
 def opaque(*written: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

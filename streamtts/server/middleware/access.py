@@ -16,11 +16,12 @@ from streamtts.server.responses import refuse
 
 PROBES = ("/health", "/ready")
 # A token that could make another would never expire.
-CLOSED_TO_TOKENS = ("/access-token", "/metrics")
+CLOSED_TO_TOKENS = ("/access-token", "/v1/single-use-token", "/metrics")
 # Nobody can register these names, so no website can rebind one. Docker and Podman call their host by the last two.
 LOCAL_HOSTS = ("localhost", "*.localhost", "host.docker.internal", "host.containers.internal")
 # A browser cannot set a header on a websocket.
-KEY_PARAMETERS = ("api_key", "access_token")
+KEY_PARAMETERS = ("api_key", "access_token", "authorization", "single_use_token")
+KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
 def is_loopback(host: str) -> bool:
@@ -46,7 +47,9 @@ class Access:
         if scope["type"] != "lifespan":
             scope[SCOPE_KEY] = next((protocol for protocol in self._protocols if protocol.serves(scope)), None)
             try:
-                scope["auth"] = self._admit(HTTPConnection(scope))
+                if (caller := self._admit(HTTPConnection(scope))) and caller.claim_id:
+                    await caller.spend(scope["app"].state.service.link)
+                scope["auth"] = caller
             except SpeechError as error:
                 await refuse(error, scope, receive, send)
                 return
@@ -79,12 +82,14 @@ class Access:
 
     def _identify(self, request: HTTPConnection, path: str) -> Caller | None:
         offered = [_header_secret(request, name) for name in self._key_headers]
-        offered += [request.query_params.get(name, "") for name in KEY_PARAMETERS]
+        offered += [request.query_params.get(name, "").removeprefix("Bearer ") for name in KEY_PARAMETERS]
+        subprotocols = request.scope.get("subprotocols", ())
+        offered += [name.removeprefix(KEY_SUBPROTOCOL) for name in subprotocols if name.startswith(KEY_SUBPROTOCOL)][:1]
         protocol: Protocol | None = request.scope[SCOPE_KEY]
         if not any(offered) and request.scope["type"] == "websocket" and protocol and protocol.key_in_first_message:
             return None
         caller = identify(self._keys, filter(None, offered))
-        if caller.by_token and path in CLOSED_TO_TOKENS:
+        if caller.by_token and path.startswith(CLOSED_TO_TOKENS):
             raise SpeechError("forbidden", "this route needs an API key, not an access token")
         return caller
 

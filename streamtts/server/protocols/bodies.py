@@ -18,6 +18,7 @@ from streamtts.server.responses import TurnResponse
 from streamtts.session.audio.containers import MEDIA_TYPES, AudioFile, contain
 from streamtts.session.audio.encodings import encode
 from streamtts.session.budget import Holding
+from streamtts.session.dialogue import Spoken
 from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
 from streamtts.session.service import Service
@@ -33,12 +34,21 @@ BLOCK_BYTES = 3 << 14
 
 
 def speak(request: Request, options: TurnOptions, field: str, text: str) -> Turn:
+    check_speakable(request, options, field, text)
+    return open_turn(request, options, text)
+
+
+def check_speakable(request: Request, options: TurnOptions, field: str, text: str) -> None:
+    """Once the reply has begun, a refusal could only break its body."""
     service: Service = request.app.state.service
     if not text or text.isspace():
         raise SpeechError("invalid_request", f"`{field}` is blank")
     if len(text) <= service.config.limits.text_chars:
-        # Once the reply has begun, a refusal could only break its body.
         check_text(text, service.info, service.config.pronunciations | options.pronunciations)
+
+
+def open_turn(request: Request, options: TurnOptions, text: str) -> Turn:
+    service: Service = request.app.state.service
     turn = service.open(request.auth.claim(options, request.scope[REQUEST_ID]), request.scope[SCOPE_KEY].name)
     turn.push(text)
     turn.end()
@@ -50,7 +60,7 @@ def silence(started: Started) -> bytes:
     return encode(np.zeros(round(started.sample_rate * SILENCE_S), np.float32), started.encoding)
 
 
-async def events_of(turn: Turn) -> AsyncGenerator[Event, None]:
+async def events_of(turn: Spoken) -> AsyncGenerator[Event, None]:
     """There is always some audio before `Done`."""
     spoke = False
     async for event in turn:
@@ -60,15 +70,15 @@ async def events_of(turn: Turn) -> AsyncGenerator[Event, None]:
         yield event
 
 
-def audio_of(turn: Turn) -> AsyncIterator[bytes]:
+def audio_of(turn: Spoken) -> AsyncIterator[bytes]:
     return (event async for event in events_of(turn) if isinstance(event, bytes))
 
 
-def streamed_file(turn: Turn, output: Output) -> Response:
+def streamed_file(turn: Spoken, output: Output) -> Response:
     return TurnResponse(turn, contain(audio_of(turn), *output), MEDIA_TYPES[output.format], _headers(output))
 
 
-def whole_file(request: Request, turn: Turn, output: Output) -> Response:
+def whole_file(request: Request, turn: Spoken, output: Output) -> Response:
     async def body() -> AsyncGenerator[bytes, None]:
         async with gathered(request, audio_of(turn), output) as (size_bytes, blocks):
             response.headers["content-length"] = str(size_bytes)
@@ -106,7 +116,7 @@ async def gathered(
         held.resize(0)
 
 
-def event_stream(turn: Turn, messages: AsyncIterator[str], error_message: Callable[[SpeechError], str]) -> Response:
+def event_stream(turn: Spoken, messages: AsyncIterator[str], error_message: Callable[[SpeechError], str]) -> Response:
     """Server-sent events. The first message must wait for the turn's first audio."""
 
     async def events() -> AsyncGenerator[bytes, None]:

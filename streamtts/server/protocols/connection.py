@@ -18,8 +18,8 @@ from streamtts.server.protocols.multiplexer import Frame, Multiplexer
 from streamtts.server.responses import refuse
 from streamtts.session.options import TurnOptions
 
-# The reader stops for a client that has left this many replies unread, and yields after this many messages.
-MAX_UNSENT_REPLIES = 1024
+# The reader stops for a client that has left this much of its replies unread, and yields after this many messages.
+MAX_UNSENT_CHARS = 256 << 10
 MESSAGES_PER_YIELD = 64
 CLOSE_TIMEOUT_S = 1.0
 POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
@@ -122,10 +122,10 @@ class Connection(Multiplexer):
                 self._active_at_s = self.service.now_s()
                 handle(message["bytes"] if text is None else text)
                 del message, text  # or an idle socket would keep its last
+                if self._unsent_chars > MAX_UNSENT_CHARS:
+                    self._replies_sent.clear()
+                    await self._replies_sent.wait()
             await asyncio.sleep(0)
-            if len(self._replies) > MAX_UNSENT_REPLIES:
-                self._replies_sent.clear()
-                await self._replies_sent.wait()
 
     async def _write(self) -> tuple[int, str] | None:
         send = self._websocket.send

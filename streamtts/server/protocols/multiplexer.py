@@ -29,6 +29,7 @@ class Multiplexer:
         self._protocol = protocol
         self._limits = service.config.limits
         self._replies: deque[Frame] = deque()
+        self._unsent_chars = 0
         self._due: deque[tuple[Hashable, Turn, Render]] = deque()
         self._work = asyncio.Event()
         self._replies_sent = asyncio.Event()
@@ -37,6 +38,7 @@ class Multiplexer:
     def send(self, frame: Frame) -> None:
         """Queues a frame ahead of the turns' next events."""
         self._replies.append(frame)
+        self._unsent_chars += len(frame)
         self._work.set()
 
     def open(self, key: Hashable, options: TurnOptions, render: Render) -> Turn:
@@ -79,6 +81,7 @@ class Multiplexer:
             if self._replies:
                 if len(self._replies) == 1:
                     self._replies_sent.set()
+                self._unsent_chars -= len(self._replies[0])
                 return self._replies.popleft()
             if self._due:
                 if (frame := self._render_due()) is not None:

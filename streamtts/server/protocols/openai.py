@@ -1,6 +1,7 @@
 """OpenAI's `POST /v1/audio/speech` with what other servers have added to it, and Open WebUI's list of models."""
 
 from collections.abc import AsyncIterator
+from typing import Any
 
 import msgspec
 from starlette.requests import Request
@@ -12,15 +13,13 @@ from streamtts.server.protocol import Protocol
 from streamtts.server.protocols.bodies import audio_of, event_stream, speak, streamed_file, whole_file
 from streamtts.server.protocols.connection import to_json
 from streamtts.server.protocols.reading import Base64Audio, one_of, parse
-from streamtts.server.protocols.vendors import Output, VendorRequest
+from streamtts.server.protocols.vendors import USAGE, Output, VendorRequest, log_ignored
 from streamtts.session.audio.containers import MEDIA_TYPES, contain
 from streamtts.session.turn import Turn
 from streamtts_client.messages import Reference, Speed, Volume
 
 # The protocol has no field for the rate, so clients assume this one.
 SAMPLE_RATE = 24_000
-# Clients require these counts, and nothing is billed here.
-USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
 
 
 class _ListedReference(msgspec.Struct):
@@ -51,6 +50,11 @@ class _Speech(VendorRequest, kw_only=True):
     ref_audio: Base64Audio | None = None
     ref_text: str | None = None
     references: list[_ListedReference] | None = None
+    speaker: str | None = None
+    # Clones from the clip alone.
+    x_vector_only_mode: bool | None = None
+    max_new_tokens: Any = None
+    repetition_penalty: Any = None
     speaker_embedding: msgspec.Raw = msgspec.Raw(b"null")
 
     def cloned_voice(self) -> Reference | None:
@@ -67,7 +71,7 @@ class _Speech(VendorRequest, kw_only=True):
         clip, text = clips[0]
         if clip is None:
             raise SpeechError("invalid_request", "an entry of `references` needs its clip, in `data` or `audio_path`")
-        return Reference(clip.data, text or self.ref_text or "")
+        return Reference(clip.data, "" if self.x_vector_only_mode else text or self.ref_text or "")
 
 
 async def speech(request: Request) -> Response:
@@ -76,8 +80,10 @@ async def speech(request: Request) -> Response:
     stream_format = one_of("stream_format", body.stream_format or "audio", ("audio", "sse"))
     # Agents send instructions whatever the model, and Home Assistant sends "None" when it has none.
     describes = "description" in request.app.state.service.info.features and body.instructions != "None"
+    log_ignored("openai", body, "max_new_tokens", "repetition_penalty", *["instructions"] * (not describes))
     options = body.turn_options(
         output,
+        voice=body.speaker or None,  # OpenAI's SDK insists on a `voice` too
         normalizes=bool(body.normalization_options and body.normalization_options.normalize),
         speed=body.speed,
         volume=body.volume_multiplier,

@@ -1,13 +1,13 @@
 """What other vendors' protocols have in common: fields of their requests, and parts of their replies."""
 
 import contextlib
+import functools
+import logging
 import re
 from typing import Any, NamedTuple
 
 import msgspec
-from starlette.requests import Request
 
-from streamtts.link.errors import SpeechError
 from streamtts.server.protocols.reading import Base64Audio
 from streamtts.session.audio.containers import Format
 from streamtts.session.options import TurnOptions
@@ -26,6 +26,10 @@ from streamtts_client.messages import (
     Words,
 )
 
+log = logging.getLogger(__name__)
+
+# OpenAI's clients require these counts, and nothing is billed here.
+USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
 # The clients of vllm-omni and sglang-omni send these names in place of tags.
 LANGUAGE_TAGS = {
     "chinese": "zh",
@@ -126,8 +130,13 @@ def _without_tags(text: str) -> str:
     return _TAG.sub(gap, text).strip()
 
 
-async def named_voice(request: Request) -> str:
-    name = request.path_params["voice_id"]
-    if name not in await request.app.state.service.voices.names():
-        raise SpeechError("not_found", "no built-in or stored voice has this id")
-    return name
+def log_ignored(protocol: str, request: object, *fields: str) -> None:
+    """For fields that change the sound at the vendor's, and cannot here."""
+    for field in fields:
+        if getattr(request, field, None):
+            _log_once(protocol, field)
+
+
+@functools.cache
+def _log_once(protocol: str, field: str) -> None:
+    log.warning("a client sent `%s` in the %s protocol, which has no effect here; this is logged once", field, protocol)

@@ -6,18 +6,15 @@ from typing import Any
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from streamtts.link.errors import SpeechError
+from streamtts.server.responses import openai_error
 from streamtts.server.transport.acceptor import HEAD_S, Standing
 
 # Of a request's line and headers, and likewise of whatever lies between the chunks of its body.
 MAX_HEAD_BYTES = 32 << 10
 MAX_PIPELINED = 16
-_ERROR = {
-    "message": f"a request's line and headers take at most {MAX_HEAD_BYTES} bytes",
-    "type": "invalid_request_error",
-    "param": None,
-    "code": "too_large",
-}
-_BODY = msgspec.json.encode({"error": _ERROR})
+_ERROR = SpeechError("too_large", f"a request's line and headers take at most {MAX_HEAD_BYTES} bytes")
+_BODY = msgspec.json.encode({"error": openai_error(_ERROR)})
 _TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-type: application/json\r\n"
     b"content-length: %d\r\n\r\n%s" % (len(_BODY), _BODY)

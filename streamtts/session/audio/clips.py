@@ -38,6 +38,8 @@ MAX_INDEX_BYTES = 16 << 20
 _opening = threading.Lock()
 MIN_RATE, MAX_RATE = 4_000, 384_000
 MIN_S = 0.5
+# A mix with less than this of the first channel's power has cancelled itself, as when one wire of a cable is reversed.
+CANCELLED_SHARE = 0.1
 # AAC adds up to this much, and a clip that was trimmed to the limit must pass.
 CODEC_PADDING_S = 0.25
 # Levels are those of the clip's loud windows, as a share of full scale.
@@ -92,7 +94,8 @@ def read_clip(
     # Files joined end to end may change rate part way.
     runs, seconds = [], 0.0
     for rate, frames in groupby(_decode(upload, max_s, warnings), key=lambda frame: frame[0]):
-        run = np.concatenate([samples for _, samples in frames])
+        mix, first = np.concatenate([samples for _, samples in frames], axis=1)
+        run = first if mix.var() < CANCELLED_SHARE * first.var() else mix
         run -= run.mean()
         runs.append(run if rate == sample_rate else soxr.resample(run, rate, sample_rate))
         seconds += len(run) / rate
@@ -124,7 +127,7 @@ def read_clip(
 
 
 def _decode(upload: _Upload, max_s: float, warnings: list[str]) -> Iterator[tuple[int, np.ndarray]]:
-    """Yields each frame's rate and mono samples. Headers can lie, so the length is counted while decoding."""
+    """Yields each frame's rate and `_mixed` samples. Headers can lie, so the length is counted while decoding."""
     import av
 
     seconds, damaged = 0.0, False
@@ -144,7 +147,7 @@ def _decode(upload: _Upload, max_s: float, warnings: list[str]) -> Iterator[tupl
                     seconds += frame.samples / frame.sample_rate
                     if seconds > max_s + CODEC_PADDING_S:
                         raise _refusal(f"is longer than the limit of {max_s:g} s (limits.reference_s)")
-                    yield frame.sample_rate, _mono(frame)
+                    yield frame.sample_rate, _mixed(frame)
     # Besides FFmpeg's own errors, PyAV lets through those of seeking the buffer to where a broken header points.
     except (av.FFmpegError, ValueError, OverflowError, IndexError):
         upload.check()
@@ -169,7 +172,8 @@ def _open(upload: _Upload) -> "av.container.InputContainer":
             limit_allocations(ctypes.c_size_t(2**31 - 1))  # FFmpeg's default
 
 
-def _mono(frame: "av.AudioFrame") -> np.ndarray:
+def _mixed(frame: "av.AudioFrame") -> np.ndarray:
+    """Two rows: the mean of the channels, and the first channel."""
     raw = frame.to_ndarray()
     channels = raw if frame.format.is_planar else raw.reshape(frame.samples, -1).T
     # NaN fails the comparison too. Some editors write floats on the 16-bit scale, which levelling mends.
@@ -177,7 +181,8 @@ def _mono(frame: "av.AudioFrame") -> np.ndarray:
         raise _refusal("holds samples that are not finite, or far beyond full scale")
     full_scale = 1 if raw.dtype.kind == "f" else 2 ** (8 * raw.itemsize - 1)
     # Unsigned 8-bit audio keeps its offset, which goes with the clip's mean.
-    return reduce(np.add, channels.astype(np.float32)) * np.float32(1 / (len(channels) * full_scale))
+    mix = reduce(np.add, channels.astype(np.float32)) / len(channels)
+    return np.array([mix, channels[0]], np.float32) * np.float32(1 / full_scale)
 
 
 def _refusal(why: str) -> SpeechError:

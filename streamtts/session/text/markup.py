@@ -50,6 +50,9 @@ _INLINE_NAME = Pattern("b|i|u|em|strong|sub|code|span|small|mark|del|ins|kbd|cit
 _ENCLOSING = Pattern(ENCLOSING)
 _ATTRIBUTE = Pattern(r"""([\w\-]++)\s*+=\s*+(?|"([^"]*+)"|'([^']*+)'|\\?["“”]?([^\s"“”\\]*+))""")
 _DURATION = r"(?<amount>\d{1,9}(?:\.\d{1,9})?|\.\d{1,9}) ?(?<unit>ms|s(?:ec(?:ond)?s?)?)?"
+# Cartesia's tags, with the least that each may set.
+_RATIOS = {"speed": 0.25, "volume": 0.0}
+_RATIO = Pattern(r"[0-9]{1,9}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}")
 _TIME = Pattern(_DURATION)
 _OPENER = Pattern(r"[<\[&$\\\](~⁰¹²³⁴-⁹]|^[\-*_]")
 # Bounded, as a closing tag's name is the user's.
@@ -134,6 +137,9 @@ class Markup:
             time = _TIME.match(attributes.get("time", "").lower())
             strength_s = _STRENGTHS_S.get(attributes.get("strength", ""), _STRENGTHS_S["medium"])
             return _pause(mark, _seconds(time) if time else strength_s)
+        if name in _RATIOS and (ratio := _RATIO.fullmatch(_attributes(mark).get("ratio", ""))):
+            value = min(max(float(ratio[0]), _RATIOS[name]), 4)
+            return Token(written=mark[0], speed=value) if name == "speed" else Token(written=mark[0], volume=value)
         if name in _BREAKS:
             return Token(written=mark[0], opens=_BREAKS[name])
         # In HTML <s> strikes words out. In SSML it holds a sentence.

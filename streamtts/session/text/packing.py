@@ -49,6 +49,9 @@ class Piece(Struct, frozen=True):
     description: str = ""
     # The sentence is still arriving. Later pieces repeat this one with more of it, and the last is no draft.
     is_draft: bool = False
+    # From here on. None keeps what was.
+    speed: float | None = None
+    volume: float | None = None
 
     @property
     def shown(self) -> str:
@@ -78,12 +81,15 @@ class Packer:
         else:
             self.flush()
             self._held = sentence
-        pause_s = sentence.tokens[-1].pause_s
+        last = sentence.tokens[-1]
         may_wait = self._joins and not at_once and self._has_spoken and any(map(has_speech, self._held.tokens))
-        if pause_s is not None or not may_wait:
+        if last.ends_segment or not may_wait:
             self.flush()
-        if pause_s is not None:
-            self._pause(pause_s)
+        if last.pause_s is not None:
+            self._pause(last.pause_s)
+        elif last.ends_segment:
+            self._speed = last.speed or self._speed
+            self.ready.append(Piece("", (), speed=last.speed, volume=last.volume))
 
     def preview(self, sentence: Sentence) -> Piece:
         """What `push` would make of a sentence that fits one segment."""

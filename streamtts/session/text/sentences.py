@@ -74,7 +74,7 @@ class Sentences:
             self._boundaries.add(token, opens_sentence=not self.has_speech)
         self._append(token)
         self._directed = self._directed or (token.is_tag and token.written[0] == "[")
-        if token.pause_s is not None or (is_word and self.has_speech and self._boundaries.ends_sentence(None)):
+        if token.ends_segment or (is_word and self.has_speech and self._boundaries.ends_sentence(None)):
             self.flush()
         else:
             self._cut_if_long()

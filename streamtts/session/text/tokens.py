@@ -33,6 +33,13 @@ class Token(Struct, kw_only=True):
     pause_s: float | None = None
     # The voice that it describes, on a model that takes one in brackets before the text.
     description: str = ""
+    # The speed or the volume that it sets for what follows.
+    speed: float | None = None
+    volume: float | None = None
+
+    @property
+    def ends_segment(self) -> bool:
+        return self.pause_s is not None or self.speed is not None or self.volume is not None
 
 
 class Rules:

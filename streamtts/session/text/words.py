@@ -48,6 +48,9 @@ class AttentionTimer:
         self._step = 0  # at which the last word started
         self._start_s = self.sent_s = 0.0
 
+    def hasten(self, factor: float) -> None:
+        self._step_s, self._beat_s = self._step_s / factor, self._beat_s / factor
+
     def begin(self, start_s: float) -> None:
         self._attended, self._step, self._start_s = [], 0, start_s
         self.sent_s = max(self.sent_s, start_s)  # a pause may have been sent since the last word
@@ -130,6 +133,9 @@ class WordTimer:
     @property
     def _beat_s(self) -> float:
         return self._heard_s / self._heard_beats
+
+    def hasten(self, factor: float) -> None:
+        self._heard_s /= factor
 
     def begin(self, start_s: float) -> None:
         self._start_s, self._next_beat, self._pause_beats = start_s, _LEAD_IN_BEATS, 0.0

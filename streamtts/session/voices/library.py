@@ -89,18 +89,30 @@ class VoiceLibrary:
     def is_built_in(self, name: str) -> bool:
         return name in self._built_in
 
+    async def titles(self) -> dict[str, str]:
+        """Like `names`, with what each voice was called when it was cloned."""
+        stored = await self._on_disk(self._store.titles) if self.can_clone else {}
+        return {name: name for name in self._built_in} | {x: stored[x] for x in stored if not self.is_built_in(x)}
+
+    async def title(self, name: str) -> str:
+        return name if self.is_built_in(name) else (await self._on_disk(self._store.manifest, name)).title or name
+
     async def resolve(self, name: str) -> VoicePrompt | None:
+        found = await self.find(name)
+        return self._built_in[found] if self.is_built_in(found) else await self._stored(found)
+
+    async def find(self, name: str) -> str:
         """Follows an alias, then tries the built-in voices, the stored ones, and other vendors' stock voices."""
         target = self.aliases.get(name, name)
         if self.is_built_in(target):
-            return self._built_in[target]
+            return target
         is_stock = target == name and _STOCK_VOICE.fullmatch(name)
         if (self.can_clone or not is_stock) and await self._on_disk(self._store.__contains__, target):
-            return await self._stored(target)
+            return target
         if self.is_built_in(target.lower()):  # Qwen3-TTS's makers write their presets with capitals
-            return self._built_in[target.lower()]
+            return target.lower()
         if is_stock:
-            return await self.resolve("default")
+            return await self.find("default")
         subject = "`voice` is" if target == name else f"`voice` is an alias of '{target}', which is"
         built_in = ", ".join(self._built_in)
         raise SpeechError("unknown_voice", f"{subject} neither a stored voice nor a built-in one ({built_in})")
@@ -108,7 +120,7 @@ class VoiceLibrary:
     async def encode(self, audio: bytes, text: str) -> VoicePrompt:
         return (await self._encode(audio, text)).reference
 
-    async def add(self, name: str, audio: bytes, text: str) -> Encoded:
+    async def add(self, name: str, audio: bytes, text: str, title: str = "") -> Encoded:
         """Stores or replaces a voice, once the model has shown that it can use the clip."""
         self._check_can_clone()
         check_name(name)
@@ -119,7 +131,7 @@ class VoiceLibrary:
         async with self._uploads:
             encoded = await self._encode(audio, text)
             await self._link.check_voice(encoded.reference)
-            await self._change(self._store.write, name, audio, text)
+            await self._change(self._store.write, name, audio, text, title)
         return encoded
 
     async def delete(self, name: str) -> None:

@@ -34,9 +34,11 @@ class _Versioned(msgspec.Struct, frozen=True):
     format: int
 
 
-class Manifest(_Versioned, frozen=True):
+class Manifest(_Versioned, frozen=True, omit_defaults=True):
     text: str
     sha256: str
+    # What a vendor's client called the voice, which may be no valid name.
+    title: str = ""
 
 
 def check_name(name: str) -> None:
@@ -58,6 +60,14 @@ class VoiceStore:
         stems = (file.removesuffix(SUFFIX) for file in files if file.endswith(SUFFIX))
         return sorted(filter(_NAME.fullmatch, stems))
 
+    def titles(self) -> dict[str, str]:
+        """By name. It reads every file, and one that is damaged or has gone keeps its name."""
+        titles = {name: name for name in self.names()}
+        for name in titles:
+            with suppress(SpeechError):
+                titles[name] = self.manifest(name).title or name
+        return titles
+
     def __contains__(self, name: str) -> bool:
         with _reading(), suppress(*_ABSENT):
             return bool(_NAME.fullmatch(name)) and stat.S_ISREG(self._path(name).stat().st_mode)
@@ -72,10 +82,10 @@ class VoiceStore:
         with self._open(name) as (manifest, archive):
             return archive.read("audio"), manifest.text
 
-    def write(self, name: str, audio: bytes, text: str, deadline_s: float = math.inf) -> None:
+    def write(self, name: str, audio: bytes, text: str, title: str = "", deadline_s: float = math.inf) -> None:
         """Adds or replaces a voice, which is on disk when this returns. The deadline is for other writers to finish."""
         path = self._path(name)
-        manifest = Manifest(FORMAT, text, hashlib.sha256(audio).hexdigest())
+        manifest = Manifest(FORMAT, text, hashlib.sha256(audio).hexdigest(), title)
         with self._changing(deadline_s):
             if name not in self and len(self.names()) >= self._max_voices:
                 raise SpeechError("too_many_voices", f"the store is at its limit of {self._max_voices} (limits.voices)")

@@ -174,3 +174,73 @@ def test_connecting_to_a_silent_server_gives_up(page, server):
     }""")
     page.clock.run_for(30_000)
     assert page.evaluate("outcome") == "connection"
+
+
+def test_a_server_that_freezes_before_the_first_speak_is_reported_and_speaks_once_it_is_back(page, server):
+    # Playwright cannot hold a worklet's request, so the page's own call is held instead.
+    page.add_init_script("""const load = AudioWorklet.prototype.addModule;
+        AudioWorklet.prototype.addModule = function (url) {
+            return window.refuse ? load.call(this, url) : new Promise((_, reject) => (window.refuse = reject));
+        }""")
+    Script(page, ["done"])
+    stop_the_clock(page)
+    visit(page, server)
+    speak(page, "One.")
+    page.wait_for_function("() => Boolean(window.refuse)")
+    page.clock.run_for(5000)
+    expect(page.locator("#status")).to_have_text("The server is not answering")
+    page.evaluate("refuse(new Error())")
+    expect(page.locator("#status")).to_have_text("Cannot reach the server")
+    speak(page, "Two.")
+    expect(page.locator("#status")).to_have_text("Nothing to say")
+
+
+def test_a_server_that_freezes_during_a_token_stream_is_reported_before_the_stream_ends(page, server):
+    script = Script(page, [])
+    stop_the_clock(page)
+    visit(page, server)
+    page.get_by_label("Token stream").check()
+    speak(page, "word " * 1000)
+    expect(page.locator("#transcript")).to_contain_text("word")
+    while page.locator("#status").inner_text() != "The server is not answering":
+        page.clock.run_for(1000)
+    assert "end" not in [message["type"] for message in script.received]
+
+
+def test_save_and_remove_report_a_frozen_server_keep_the_focus_and_leave_no_stale_message(page, cloner, clip):
+    held, status = [], page.locator("#status")
+
+    def press_while_frozen(button):
+        page.get_by_role("button", name=button).press("Enter")
+        while not held:
+            page.evaluate("0")
+        page.clock.run_for(5000)
+        expect(status).to_have_text("The server is not answering")
+        held.pop().continue_()
+        expect(status).to_have_text("Ready")
+
+    stop_the_clock(page)
+    open_cloning(page, cloner)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.route("**/v1/audio/voices**", lambda x: x.continue_() if x.request.method == "GET" else held.append(x))
+    page.locator("[type=file]").set_input_files(clip)
+    page.get_by_label("Name").fill("brief")
+    press_while_frozen("Save voice")
+    expect(page.locator("#clone-form [role=status]")).to_contain_text("Saved")
+    expect(page.get_by_role("button", name="Save voice")).to_be_focused()
+    press_while_frozen("Remove")
+    expect(page.locator("#notice")).to_contain_text("“brief” is not on the server any more")
+    expect(page.locator("select")).to_be_focused()
+    expect(page.locator("#clone-form [role=status]")).to_be_empty()
+
+
+def test_after_back_the_labels_agree_with_their_controls(page, server):
+    visit(page, server)
+    page.get_by_label("Token stream").check()
+    page.get_by_label("Speed").fill("2")
+    page.goto(f"{server.url}/health")
+    page.go_back()
+    expect(page.locator("#status")).to_have_text("Ready")
+    assert page.locator("#speed-value").inner_text() == f"{float(page.get_by_label('Speed').input_value()):.2f}×"
+    assert ("one piece" in page.locator("#hint").inner_text()) == page.get_by_label("All at once").is_checked()
+    assert page.get_by_role("region", name="What is being said").is_visible()

@@ -84,7 +84,10 @@ def test_real_speech_is_rendered_whole_and_downloads_with_true_sizes(tapped, ser
     render(tapped, 1024)
     np.testing.assert_array_equal(np.trim_zeros(np.array(tapped.evaluate("tap.samples"))), np.trim_zeros(sent))
     assert tapped.locator(".heard").all_inner_texts() == ["Hello", "there.", "Good", "morning."]
-    assert float(tapped.locator("#first-audio").inner_text().removesuffix(" ms")) > 0
+    audio_ms, sound_ms = (
+        float(tapped.locator(f"#first-{x}").inner_text().removesuffix(" ms")) for x in ("audio", "sound")
+    )
+    assert 0 < audio_ms < sound_ms
     assert float(tapped.locator("#rtf").inner_text()) > 0
 
     with tapped.expect_download() as download:

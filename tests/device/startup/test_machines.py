@@ -1,20 +1,26 @@
 """Start-up on machines that the tests do not run on, with stand-ins for their cards, drivers and memory."""
 
+import os
 import sys
 import sysconfig
 import warnings
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
-from streamtts.config import load_config
+from streamtts.config import cores, load_config
 from streamtts.device.startup import placement
 from streamtts.device.startup.loading import load_pipeline
+from streamtts.device.startup.running import running
+from streamtts.device.vocoder import rescue
 from streamtts.link.errors import StartupError
+from streamtts.link.speech import Sampling, SegmentRequest
 from streamtts.models import registry
 from streamtts.ops.device import pick_device
+from streamtts.ops.reference import Ops
 
 HIGGS, VOXCPM = "bosonai/higgs-audio-v3-tts-4b", "openbmb/VoxCPM2"
 CUDA, CPU = torch.device("cuda:0"), torch.device("cpu")
@@ -61,6 +67,7 @@ def card(monkeypatch):
             "get_device_name": lambda _: name,
             "get_device_capability": lambda _: capability,
             "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90"],
+            "memory_reserved": lambda _: 0,
             "mem_get_info": lambda _: (free_gb * 1e9, free_gb * 1e9),
         }
         for function, answer in answers.items():
@@ -115,6 +122,78 @@ def test_each_card_gets_a_dtype_and_kernels_that_it_has(card, caplog, machine, m
     card(**machine)
     assert str(placement.place(config(model), pick_device("auto"))) == f"cuda:0 {expected} kernels"
     assert ("streamtts check" in caplog.text) == ("), float16" in expected)
+
+
+def test_an_8_gb_card_without_bfloat16_serves_small_qwen_and_refuses_a_large_model_before_its_download(card, caplog):
+    card(name="RTX 2070", capability=(7, 5), free_gb=7.6)
+    assert placement.place(config(placement.SMALL_MODEL), CUDA).dtype == torch.bfloat16 and "emulates" in caplog.text
+    with pytest.raises(StartupError, match="overflows in float16"):
+        placement.place(config(placement.SMALL_MODEL, engine={"dtype": "float16"}), CUDA)
+    with pytest.raises(StartupError, match=r"needs over 1\d GB and 8 GB is free; Qwen/.*0.6B.* would fit"):
+        placement.place(config(HIGGS), CUDA)
+
+
+@pytest.mark.parametrize("cgroup", ["v1", "v2", "nested", "none"])
+def test_a_cpu_quota_counts_as_the_cores(monkeypatch, tmp_path, cgroup):
+    files = {
+        "v1": {"cpu/cpu.cfs_quota_us": "150000", "cpu/cpu.cfs_period_us": "100000"},
+        "v2": {"cpu.max": "200000 100000", "own": "0::/"},
+        "nested": {"a/cpu.max": "200000 100000", "a/b/cpu.max": "max 100000", "own": "0::/a/b"},
+        "none": {"cpu.max": "max 100000", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"},
+    }
+    for name, text in files[cgroup].items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    assert (cores.usable_cores(), cores.default_threads()) == ((64, 4) if cgroup == "none" else (2, 1))
+
+
+def test_any_kernel_that_fails_at_start_up_is_one_line_and_plain_kernels(monkeypatch, caplog):
+    from streamtts.ops.triton import conv
+    from streamtts.ops.triton.launch import launch
+    from streamtts.ops.triton.operations import FusedOps
+
+    class Broken:
+        fn = load_config
+
+        def __getitem__(self, grid):
+            raise RuntimeError("at 12:4:\n  the source\nptxas failed")
+
+    monkeypatch.setattr(placement, "pick_ops", lambda device, kernels: FusedOps() if kernels else Ops())
+    monkeypatch.setattr(FusedOps, "project", Ops.project)  # so that the first launch is not of the probed kernel
+    monkeypatch.setattr(conv, "launch", lambda kernel, *rest, **options: launch(Broken(), *rest, **options))
+    assert "plain PyTorch kernels" in load_pipeline(config(word_times="estimated")).placement
+    (line,) = caplog.messages
+    assert "slower" in line and "\n" not in line
+
+
+async def test_speech_that_overflows_a_float16_codec_is_decoded_again_in_float32(monkeypatch, caplog):
+    async def speak(pipeline):
+        async with running(config(warmups=[]), pipeline):
+            segments = [
+                pipeline.speak(SegmentRequest(text="Hello there.", sampling=Sampling(temperature=0))) for _ in "abc"
+            ]
+            return [np.concatenate([audio.samples async for audio in segment]) for segment in segments]
+
+    def overflowing(frames, chunk):
+        signal = decode(frames, chunk)
+        is_late = (chunk.clock.starts > 0)[:, None, None]
+        return signal.holding(signal.values * torch.where(is_late, torch.inf, 1.0) * torch.where(is_late, 0, 1))
+
+    keys = {"warmups": [], "word_times": "estimated", "kernels": False, "vocoder.max_chunk_s": 0.2}
+    expected, narrow = (
+        (await speak(load_pipeline(config(**keys))))[0],
+        load_pipeline(config(**keys | {"vocoder.dtype": "float16"})),
+    )
+    decode = narrow.family.codec.decode
+    monkeypatch.setattr(narrow.family.codec, "decode", overflowing)
+    monkeypatch.setattr(rescue, "SLOTS", 2)  # fewer than the streams
+    for samples in await speak(narrow):
+        np.testing.assert_allclose(samples, expected, atol=0.02)
+        np.testing.assert_allclose(samples[-4000:], expected[-4000:], atol=1e-4)
+    assert ["overflowed" in message for message in caplog.messages] == [True]
 
 
 def test_fp8_is_refused_on_rocm_whatever_its_capability(card):

@@ -39,6 +39,7 @@ TURNS["live_by_vector"] = TURNS["by_vector"]._replace(text="user to the voice", 
 # The reference's 17 frames outlast the first text, and not the second.
 TURNS["live_in_context"] = TURNS["in_context"]._replace(text="Go.", transcript="The voice.", is_live=True)
 TURNS["live_in_context_long"] = TURNS["in_context"]._replace(is_live=True)
+TUNED = Turn("1.7B-Base", "Say it my way.", "mine")
 # Sampled draws are compared at this turn's first steps, which follow its greedy frames.
 SAMPLED, SAMPLED_STEPS = "preset", 8
 

@@ -2,16 +2,18 @@
 
 It pins an old transformers. In a spare copy of the development environment, from the repository's root:
 
-    pip install qwen-tts==0.1.1
+    pip install qwen-tts==0.1.1 peft==0.18.0
     python -m tests.models.qwen3.record
 """
 
 import json
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from peft import PeftModel
 from qwen_tts import Qwen3TTSModel
 from safetensors.torch import load_file
 from transformers import masking_utils
@@ -103,6 +105,17 @@ def record_codec(tts):
     return {key: x.numpy() for key, x in parts.items()}
 
 
+def record_tuned(root):
+    """With the adapter left unmerged, and the speaker put in place as the trainers' own inference does."""
+    tts, adapter = load("1.7B-Base", root), tiny.write_adapter(Path(root, "adapter"), Path(root, "1.7B-Base"))
+    model, (speaker,) = tts.model, load_file(adapter / "speaker_embedding.safetensors").values()
+    PeftModel.from_pretrained(model, adapter)
+    model.talker.model.codec_embedding.weight[3000] = speaker
+    model.config.talker_config.spk_id["mine"], model.config.talker_config.spk_is_dialect["mine"] = 3000, False
+    model.tts_model_type, model.supported_speakers = "custom_voice", ["mine"]
+    return {"frames": record_turn(tts, cases.TUNED)["frames"]}
+
+
 @torch.inference_mode()
 def main():
     with TemporaryDirectory() as root:
@@ -112,6 +125,7 @@ def main():
         parts |= {
             "sampling": record_sampling(models[sampled.model], sampled),
             "codec": record_codec(models["1.7B-Base"]),
+            "tuned": record_tuned(root),
         }
     np.savez_compressed(cases.RECORDED, **{f"{part}.{key}": x for part in parts for key, x in parts[part].items()})
 

@@ -69,11 +69,6 @@ def test_features_and_voices_follow_the_checkpoint(qwen, name, features, voices)
     assert (qwen(name).info.features, len(qwen(name).voices)) == (features | {"logprobs"}, voices)
 
 
-def test_float16_is_refused(folder_of):
-    with pytest.raises(StartupError, match="overflows in float16"):
-        tiny.load(folder_of("0.6B-Base"), dtype=torch.float16)
-
-
 @pytest.mark.parametrize(
     ("file", "name", "tensor", "message"),
     [

@@ -3,6 +3,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from streamtts.config.pipeline import PipelineConfig
+from streamtts.models import registry
 from streamtts.models.family import Rows
 from streamtts.models.qwen3.lm import END
 from tests.device.engine.harness import Driver
@@ -20,6 +22,13 @@ def test_greedy_frames_logits_and_stops_equal_the_makers(qwen, recorded, name):
         repeated = np.isin(np.arange(0, END, cases.LOGIT_STRIDE), frames[:step, 0])
         first[repeated] *= np.where(first > 0, 1 / 1.05, 1.05)[repeated]
     assert_close(logits[..., :: cases.LOGIT_STRIDE].numpy(), wanted, atol=5e-5, rtol=0)
+
+
+def test_with_an_adapter_and_its_speaker_greedy_frames_equal_those_of_the_makers_under_peft(recorded, tmp_path):
+    model = tiny.write_checkpoint(tmp_path / "model", cases.TUNED.model)
+    config = PipelineConfig(model=str(model), adapter=str(tiny.write_adapter(tmp_path / "adapter", model)))
+    frames, _, _ = drive.greedy(registry.build(registry.find_tuned(config)), cases.TUNED)
+    assert len(frames) > 3 and frames.tolist() == recorded["tuned.frames"].tolist()
 
 
 def test_both_samplers_draw_from_the_makers_distributions(qwen, recorded):

@@ -12,7 +12,7 @@ from zlib import crc32
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from streamtts.models import registry
@@ -140,3 +140,21 @@ def random_tensor(name, shape):
         0.55 if name.startswith("decoder.decoder") else 1.4 if name.startswith(("speaker", "encoder.encoder.")) else 1
     )
     return noise * gain / math.sqrt(math.prod(shape[1:]))
+
+
+def write_adapter(folder, model):
+    """In PEFT's form, on the talker and the code predictor of the Base model in `model`, with a speaker named `mine`."""
+    folder.mkdir()
+    tensors, factors = load_file(model / MODEL), {}
+    for name, weight in tensors.items():
+        if name.endswith(("q_proj.weight", "down_proj.weight")):
+            for factor, shape in [("A", (2, weight.shape[1])), ("B", (len(weight), 2))]:
+                key = f"base_model.model.{name.removesuffix('.weight')}.lora_{factor}.weight"
+                factors[key] = 0.3 * random_tensor(key, shape)
+    save_file(factors, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "down_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps({"talker_config": {"spk_id": {"mine": 3000}}}))
+    speaker = random_tensor("embedding", (1, tensors["talker.codec_head.weight"].shape[1]))[0]
+    save_file({"target_speaker_embedding": speaker}, folder / "speaker_embedding.safetensors")
+    return folder

@@ -85,6 +85,16 @@ def full_size_digests():
     return [cases.digest(shapes), cases.digest({name: tensor.shape for name, tensor in vae.state_dict().items()})]
 
 
+def tuned_patches(folder):
+    config = importlib.import_module("voxcpm.model.voxcpm2").LoRAConfig(**tiny.write_lora(folder))
+    tts = sys.modules["voxcpm"].VoxCPM(
+        str(folder), enable_denoiser=False, optimize=False, device="cpu", lora_config=config
+    )
+    loaded, skipped = tts.load_lora(str(folder))
+    assert not skipped and len(loaded) == len(tts.get_lora_state_dict())
+    return speak(tts, cases.CASES["plain"], 0, "", min_len=cases.STEPS, max_len=cases.STEPS)["patches"]
+
+
 def record(folder):
     tts, path, recorded = load(tiny.write_checkpoint(folder)), str(folder / "config.json"), {}
     for name, case in cases.CASES.items():
@@ -103,6 +113,7 @@ def record(folder):
     recorded["decoded"] = tts.tts_model.audio_vae.decode(cases.latents().flatten(0, 1).T[None])[0, 0, ::7]
     recorded["bfloat16_time_inputs"] = time_inputs(tts.tts_model)
     recorded["full_size_digests"] = full_size_digests()
+    recorded["tuned.patches"] = tuned_patches(folder)
     return {key: np.asarray(value) for key, value in recorded.items()}
 
 

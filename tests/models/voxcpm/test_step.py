@@ -23,6 +23,13 @@ def test_patches_equal_the_makers(voxcpm, name):
     assert_matches(patches(voxcpm, prompt_for(voxcpm, CASES[name])), f"{name}.patches")
 
 
+def test_with_an_adapter_beside_the_weights_patches_equal_the_makers(tmp_path):
+    tiny.write_lora(tiny.write_checkpoint(tmp_path))
+    family = load_family(PipelineConfig(model=str(tmp_path), kernels=False), torch.device("cpu"))
+    assert_matches(patches(family, prompt_for(family, CASES["plain"])), "tuned.patches")
+    assert np.abs(RECORDED["tuned.patches"] - RECORDED["plain.patches"]).max() > 0.1
+
+
 @pytest.mark.parametrize("name", ["clone", "transcribed_clone"])
 async def test_streamed_audio_equals_the_makers_whole_which_only_a_transcript_primes(voxcpm_folder, name, monkeypatch):
     pipeline, case = load_pipeline(PipelineConfig(model=str(voxcpm_folder), device="cpu", warmups=())), CASES[name]

@@ -2,13 +2,14 @@
 
 import json
 import math
+import re
 import string
 from pathlib import Path
 from zlib import crc32
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, processors
 
 FACTORS = [1.0, 1.3, 2.1, 4.6, 9.9, 19.4, 27.4, 31.0]
@@ -195,3 +196,19 @@ def _tokenizer():
     tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", *STRUCTURAL.values()])
     return tokenizer
+
+
+def write_lora(folder):
+    """Beside the weights, on every layer that the makers' trainer can tune."""
+    tunable = (
+        r"((base_lm|residual_lm|feat_decoder)\..*\.[qkvo]_proj|(enc_to_lm|lm_to_dit|res_to_dit|fusion_concat)_proj)"
+    )
+    rng, factors = np.random.RandomState(0), {}
+    for name, weight in sorted(load_file(folder / "model.safetensors").items()):
+        if found := re.fullmatch(tunable + r"\.weight", name):
+            for factor, shape in [("A", (2, weight.shape[1])), ("B", (len(weight), 2))]:
+                factors[f"{found[1]}.lora_{factor}"] = torch.from_numpy(0.1 * rng.standard_normal(shape)).float()
+    save_file(factors, folder / "lora_weights.safetensors")
+    config = {"r": 2, "alpha": 3, "enable_lm": True, "enable_dit": True, "enable_proj": True}
+    (folder / "lora_config.json").write_text(json.dumps({"base_model": "tiny", "lora_config": config}))
+    return config

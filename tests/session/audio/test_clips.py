@@ -11,7 +11,7 @@ import pytest
 from streamtts.link.errors import SpeechError
 from streamtts.session.audio import clips
 from streamtts.session.audio.clips import read_clip
-from tests.recordings import hum, mangle, record, similarity
+from tests.recordings import hum, mangle, pitch_hz, record, similarity
 
 
 def read(data, max_s=30):
@@ -146,7 +146,7 @@ def test_decoding_stops_at_the_length_limit(monkeypatch):
     for kind in ("m4a", "aac", "mp4-fragments"):
         assert 2 < read(record(hum(seconds=2), kind), max_s=2).seconds < 2.1
     decoded = []
-    monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(frame.samples) or np.zeros(frame.samples))
+    monkeypatch.setattr(clips, "_mixed", lambda frame: decoded.append(frame.samples) or np.zeros(frame.samples))
     assert "limit of 2 s" in refusal(record(np.zeros(8000 * 120), "flac", 8000), max_s=2)
     assert 8000 < sum(decoded) <= 18000
 
@@ -156,7 +156,7 @@ def test_a_file_in_tiny_blocks_is_read_while_that_is_cheap_and_refused_when_it_i
     assert read(data).seconds == pytest.approx(1.5)
     # A clock by which each packet takes 10 ms.
     decoded = []
-    monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(frame) or np.zeros(frame.samples))
+    monkeypatch.setattr(clips, "_mixed", lambda frame: decoded.append(frame) or np.zeros(frame.samples))
     monkeypatch.setattr(clips.time, "thread_time", lambda: len(decoded) / 100)
     assert "too long to decode" in refusal(data)
     assert len(decoded) == 201
@@ -174,7 +174,7 @@ def test_an_mp4_that_declares_millions_of_packets_is_refused_without_indexing_th
 
 def test_an_abandoned_clip_is_decoded_no_further(monkeypatch):
     abandoned, decoded = threading.Event(), []
-    monkeypatch.setattr(clips, "_mono", lambda frame: decoded.append(abandoned.set()) or np.zeros(frame.samples))
+    monkeypatch.setattr(clips, "_mixed", lambda frame: decoded.append(abandoned.set()) or np.zeros(frame.samples))
     for _ in ("part way", "before it is opened"):
         with pytest.raises(SpeechError, match="no longer wanted"):
             read_clip(record(kind="mp3"), 16000, 30, abandoned)
@@ -196,3 +196,9 @@ def test_a_damaged_file_gives_a_usable_clip_or_a_refusal(kind):
 def test_pyav_is_not_imported_until_it_is_needed():
     modules = "streamtts.session.audio.stream, streamtts.session.audio.containers, streamtts.session.voices.library"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'av' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("right", [-1, 0, 1])
+def test_channels_that_cancel_are_not_silence(right):
+    stereo = record(np.stack([hum(), right * hum()], axis=1), layout="stereo")
+    assert pitch_hz(clips.read_clip(stereo, 24000, 60).samples, 24000) == pytest.approx(180, abs=5)

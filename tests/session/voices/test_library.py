@@ -22,7 +22,7 @@ UUID = "f786b574-daa5-4673-aa0c-cbe3e8534c02"
 class PitchModel:
     """A pipeline that encodes a clip as its pitch, so a reference shows whose clip it came from."""
 
-    frames_per_second, placement = 25, ""
+    frames_per_second, placement, commit = 25, "", ""
 
     def __init__(self, features=("reference",), rate=16000, **info):
         self.info = ModelInfo(

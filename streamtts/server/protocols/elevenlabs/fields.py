@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection
 from streamtts.link.errors import SpeechError
 from streamtts.server.protocols.connection import POLICY_VIOLATION, to_json
 from streamtts.server.protocols.reading import one_of
-from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag
+from streamtts.server.protocols.vendors import Output, VendorRequest, language_tag, log_ignored
 from streamtts.session.options import TurnOptions
 from streamtts_client.messages import Seed, Speed
 
@@ -33,6 +33,7 @@ class Query(msgspec.Struct):
     apply_text_normalization: str | None = None
     # Every message is a whole sentence, to be spoken at once.
     auto_mode: bool = False
+    sync_alignment: bool = False
 
     @property
     def output(self) -> Output:
@@ -41,6 +42,10 @@ class Query(msgspec.Struct):
 
 class _VoiceSettings(msgspec.Struct):
     speed: Speed | None = None
+    stability: Any = None
+    similarity_boost: Any = None
+    style: Any = None
+    use_speaker_boost: Any = None
 
 
 class Speech(VendorRequest, kw_only=True):
@@ -49,12 +54,20 @@ class Speech(VendorRequest, kw_only=True):
     language_code: Any = None
     # "on", "off" or "auto". LiveKit always sends the last, which leaves it to the model. The SDK allows others too.
     apply_text_normalization: str | None = None
+    apply_language_text_normalization: Any = None
+    pronunciation_dictionary_locators: Any = None
+    audio_effects: Any = None
+    previous_text: Any = None
+    next_text: Any = None
 
     def options(self, request: HTTPConnection, query: Query, *, word_times: bool) -> TurnOptions:
+        log_ignored("elevenlabs", self.voice_settings, "stability", "similarity_boost", "style", "use_speaker_boost")
+        log_ignored("elevenlabs", self, "apply_language_text_normalization", "pronunciation_dictionary_locators")
+        log_ignored("elevenlabs", self, "audio_effects", "previous_text", "next_text")
         return self.turn_options(
             query.output,
             normalizes=(self.apply_text_normalization or query.apply_text_normalization) == "on",
-            voice=request.path_params["voice_id"],
+            voice=request.path_params.get("voice_id"),
             speed=self.voice_settings and self.voice_settings.speed,
             language=language_tag(self.language_code or query.language_code),
             seed=query.seed,

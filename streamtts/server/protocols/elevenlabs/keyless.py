@@ -35,7 +35,9 @@ async def ask_for_key(websocket: WebSocket, unread: list[Message]) -> bool:
         given = salvage(message.get("text") or message.get("bytes") or "", _Credentials) or _Credentials()
         secrets = [secret.removeprefix("Bearer ") for secret in msgspec.structs.astuple(given) if secret]
         try:
-            websocket.scope["auth"] = identify(api_keys(websocket.app.state.service.config), secrets)
+            caller = identify(api_keys(websocket.app.state.service.config), secrets)
+            await caller.spend(websocket.app.state.service.link)
+            websocket.scope["auth"] = caller
             unread.append(message)
             return True
         except SpeechError as error:

@@ -1,30 +1,33 @@
 """The two sockets: `stream-input`, for one turn, and `multi-stream-input`, for many."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from starlette.websockets import WebSocket
 
 from streamtts.link.errors import SpeechError
-from streamtts.server.protocols.connection import POLICY_VIOLATION, Connection, Frame, to_json
+from streamtts.server.protocols.connection import POLICY_VIOLATION, Connection, Frame
 from streamtts.server.protocols.contexts import Context, ContextId, Contexts
-from streamtts.server.protocols.elevenlabs.alignment import Pieces
 from streamtts.server.protocols.elevenlabs.fields import Query, Speech, error_message
 from streamtts.server.protocols.elevenlabs.keyless import ask_for_key
+from streamtts.server.protocols.elevenlabs.replies import Replies
 from streamtts.server.protocols.reading import parse, parse_query, salvage
 from streamtts.server.responses import refuse
-from streamtts.session.playout import Event
-from streamtts_client.messages import Done, Word
 
 
 class _Envelope(msgspec.Struct):
     """What can still be read of a message that is not valid as a whole."""
 
-    context_id: ContextId = None
+    snake_id: ContextId = msgspec.field(default=None, name="context_id")
+    camel_id: ContextId = msgspec.field(default=None, name="contextId")
     flush: Any = None
     close_context: Any = None
+
+    @property
+    def context_id(self) -> ContextId:
+        return self.camel_id if self.snake_id is None else self.snake_id
 
     @property
     def more(self) -> bool:
@@ -40,44 +43,11 @@ class _Input(_Envelope):
     close_socket: bool | None = None
 
 
-class _Replies:
-    def __init__(self, context_id: ContextId, pieces: Pieces, on_done: Callable[[], None]) -> None:
-        self._id, self._pieces, self._on_done = context_id, pieces, on_done
-        self._aligned_s = 0.0
-
-    def to(self, event: Event) -> Iterator[str]:
-        for audio, characters in self._pieces.of(event):
-            # Pipecat reads the first, and adds the end of the one before. LiveKit reads the second, and adds nothing.
-            times = {
-                "alignment": _alignment(characters, self._aligned_s),
-                "normalizedAlignment": _alignment(characters),
-            }
-            self._aligned_s = characters[-1].end if characters else self._aligned_s
-            yield to_json({"audio": audio, "isFinal": None, **times, "contextId": self._id})
-        if isinstance(event, Done):
-            yield self.final(event.reason)
-            self._on_done()
-
-    def final(self, reason: str) -> str:
-        """A message of its own, since Pipecat drops audio that comes with it."""
-        empty = dict.fromkeys(("audio", "alignment", "normalizedAlignment"))
-        return to_json({**empty, "isFinal": True, "reason": reason, "contextId": self._id})
-
-
-def _alignment(characters: list[Word], since_s: float = 0.0) -> dict[str, object] | None:
-    alignment: dict[str, object] = {
-        "chars": [character.text for character in characters],
-        "charStartTimesMs": [round((character.start - since_s) * 1000) for character in characters],
-        "charDurationsMs": [round((character.end - character.start) * 1000) for character in characters],
-    }
-    return alignment if characters else None
-
-
 class _Socket(ABC):
     def __init__(self, websocket: WebSocket) -> None:
         self._websocket = websocket
         self._connection = Connection(websocket)
-        self._contexts: Contexts[_Replies] = Contexts(self._connection, self._report)
+        self._contexts: Contexts[Replies] = Contexts(self._connection, self._report)
 
     async def run(self) -> None:
         websocket = self._websocket
@@ -101,9 +71,13 @@ class _Socket(ABC):
         except SpeechError as error:
             self._refuse(message, error)
 
-    def _open(self, context_id: ContextId, frame: Frame, on_done: Callable[[], None]) -> Context[_Replies]:
+    def _open(self, context_id: ContextId, frame: Frame, on_done: Callable[[], None]) -> Context[Replies]:
         options = parse(frame, Speech).options(self._websocket, self._query, word_times=True)
-        return self._contexts.open(context_id, options, _Replies(context_id, Pieces(self._output), on_done))
+        # LiveKit takes times to count from the start of the context, and adds no offset. Nothing else names it.
+        is_livekit = self._query.sync_alignment and "aiohttp" in self._websocket.headers.get("user-agent", "")
+        return self._contexts.open(
+            context_id, options, Replies(context_id, self._output, on_done, by_chunk=not is_livekit)
+        )
 
     def _report(self, context_id: ContextId, error: SpeechError) -> None:
         self._connection.send(error_message(context_id, error))
@@ -119,12 +93,12 @@ class _SingleSocket(_Socket):
     """It closes when its turn ends, which is what ElevenLabs' SDK waits for."""
 
     def _handle(self, message: _Input, frame: Frame) -> None:
-        context = self._contexts.live.get(None) or self._open(None, frame, self._connection.close)
+        context = self._contexts.get(None) or self._open(None, frame, self._connection.close)
         context.push(message.text or "")
         if message.text == "":
             context.end()
         elif message.flush:
-            context.turn.flush()
+            context.flush()
 
     def _refuse(self, message: _Envelope, error: SpeechError) -> None:
         self._contexts.fail(None, error, more=False)
@@ -139,33 +113,33 @@ class _MultiSocket(_Socket):
         if not self._contexts.drops(message.context_id, more=message.more):
             self._feed(message, frame)
         if message.close_socket:
-            for context_id, context in list(self._contexts.live.items()):
-                if not context.ended:
-                    self._close(context_id, context)
+            for context in self._contexts:
+                context.end()
             self._connection.close()
 
     def _feed(self, message: _Input, frame: Frame) -> None:
-        context = self._contexts.live.get(message.context_id)
-        if context is None:
-            if not message.text:  # a keepalive, or the close of a context that has just ended
-                return
+        context = self._contexts.get(message.context_id)
+        if message.text and (context is None or context.ended):
             context = self._open(message.context_id, frame, lambda: None)
             context.more = False
+        elif context is None:  # a keepalive, or the close of a context that has just ended
+            return
         if message.text and not message.text.isspace():
             context.more = message.more
         context.push(message.text or "")
         if message.flush:
             context.more = False
-            context.turn.flush()
+            context.flush()
         if message.close_context:
             self._close(message.context_id, context)
 
-    def _close(self, context_id: ContextId, context: Context[_Replies]) -> None:
-        """One message means both "that is all" and "stop". It is the first if it follows a flush, and only once."""
-        if context.more or context.ended:
+    def _close(self, context_id: ContextId, context: Context[Replies]) -> None:
+        """One message means both "that is all" and "stop". What has been flushed is finished, unless it comes twice."""
+        if context.ended or (context.more and not context.flushes):
             self._contexts.cancel(context_id)
             self._connection.send(context.replies.final("cancelled"))
         else:
+            context.stops_when_flushed = context.more
             context.end()
 
     def _refuse(self, message: _Envelope, error: SpeechError) -> None:

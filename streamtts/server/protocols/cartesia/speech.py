@@ -1,4 +1,4 @@
-"""Cartesia's protocol: its socket, its two HTTP routes for speech, its voices and its access tokens."""
+"""The socket, and the two HTTP routes for speech."""
 
 import asyncio
 import uuid
@@ -6,24 +6,20 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route, WebSocketRoute
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from streamtts.link.errors import SpeechError
-from streamtts.server.keys import issue_token
-from streamtts.server.protocol import Protocol
 from streamtts.server.protocols.bodies import event_stream, events_of, speak, streamed_file
 from streamtts.server.protocols.connection import Connection, Frame, to_json
 from streamtts.server.protocols.contexts import Context, ContextId, Contexts
-from streamtts.server.protocols.reading import one_of, parse, parse_query, salvage
-from streamtts.server.protocols.vendors import Output, VendorRequest, is_english, language_tag, named_voice, plain_words
+from streamtts.server.protocols.reading import one_of, parse, salvage
+from streamtts.server.protocols.vendors import Output, VendorRequest, is_english, language_tag, log_ignored, plain_words
 from streamtts.server.responses import status_of
 from streamtts.session.audio.containers import MP3_RATES, Format
 from streamtts.session.options import TurnOptions
 from streamtts.session.playout import Event
-from streamtts.session.voices.library import VoiceLibrary
 from streamtts_client.messages import Done, Encoding, Flushed, SampleRate, Speed, Volume, Word, Words
 
 ENCODINGS: dict[str, Encoding] = {
@@ -34,7 +30,7 @@ ENCODINGS: dict[str, Encoding] = {
 }
 CONTAINERS: dict[str, Format] = {"raw": "pcm", "wav": "wav", "mp3": "mp3"}
 HEARTBEAT_S = 3.0
-TOKEN_S = 300
+SPEEDS = {"slowest": 0.6, "slow": 0.8, "fast": 1.2, "fastest": 1.5}
 
 
 class _OutputFormat(msgspec.Struct):
@@ -47,12 +43,26 @@ class _OutputFormat(msgspec.Struct):
 class _GenerationConfig(msgspec.Struct):
     speed: Speed | None = None
     volume: Volume | None = None
+    emotion: Any = None
 
 
-class _Generation(VendorRequest, kw_only=True):
+class _Delivery(VendorRequest, kw_only=True):
+    generation_config: _GenerationConfig | None = None
+    # The older models' word for it.
+    speed: Any = None
+
+    @property
+    def levels(self) -> dict[str, float]:
+        config, named = self.generation_config or _GenerationConfig(), SPEEDS.get(str(self.speed)[:8])
+        volume = next((volume for volume in (config.volume, self.volume) if volume is not None), 1.0)
+        return {"speed": config.speed or named or 1.0, "volume": volume}
+
+
+class _Generation(_Delivery, kw_only=True):
     transcript: str | None = None
     output_format: _OutputFormat
-    generation_config: _GenerationConfig | None = None
+    accent: Any = None
+    pronunciation_dict_id: Any = None
     locale: Any = None
     # "auto", "off", or the locale whose rules to use.
     normalization: str | None = None
@@ -68,18 +78,26 @@ class _Generation(VendorRequest, kw_only=True):
         sample_rate = one_of("output_format.sample_rate", asked.sample_rate, MP3_RATES)
         return Output(format, sample_rate, bit_rate=asked.bit_rate or 128_000)
 
-    def options(self, output: Output, *, paced: bool = False) -> TurnOptions:
+    def options(self, client: HTTPConnection, output: Output, *, paced: bool = False) -> TurnOptions:
         config = self.generation_config or _GenerationConfig()
-        return self.turn_options(
+        options = self.turn_options(
             output,
             normalizes=self.normalization == "auto" or is_english(self.normalization or ""),
-            speed=config.speed,
-            volume=config.volume,
+            speed=self.levels["speed"],
+            volume=self.levels["volume"],
             language=language_tag(self.locale),
             paced=paced,
             word_times=bool(self.add_timestamps),
             text_wait_s=None if self.max_buffer_delay_ms is None else self.max_buffer_delay_ms / 1000,
         )
+        log_ignored("cartesia", self, "accent", "pronunciation_dict_id")
+        if not isinstance(config.emotion, str) or config.emotion == "neutral":
+            return options
+        # With the voice `default`, a description would design a new speaker.
+        if "description" in client.app.state.service.info.features and options.voice != "default":
+            return msgspec.structs.replace(options, description=config.emotion)
+        log_ignored("cartesia", config, "emotion")
+        return options
 
 
 class _EventsRequest(_Generation, kw_only=True):
@@ -94,12 +112,14 @@ class _Envelope(msgspec.Struct):
 
 
 class _Input(_Envelope):
-    """All that is read of a context's later messages. They repeat its settings, and not always faithfully."""
+    """What is read of a context's later messages. They may repeat its settings, and not always faithfully."""
 
     transcript: str | None = None
     more: bool | None = msgspec.field(default=None, name="continue")
     flush: bool | None = None
     cancel: bool | None = None
+    output_format: Any = None
+    generation_config: Any = None
 
 
 class _Replies:
@@ -107,6 +127,8 @@ class _Replies:
 
     def __init__(self, context_id: ContextId) -> None:
         self._id = context_id
+        # The speed and the volume that its client last stated.
+        self.levels: dict[str, float] = {}
         self._flush_id = 1
 
     def to(self, event: Event) -> Iterator[str]:
@@ -130,20 +152,20 @@ class _Replies:
         return self._message("timestamps", word_timestamps=times, flush_id=self._flush_id)
 
     def error(self, error: SpeechError) -> str:
-        # It is not `done`, or LiveKit would take it for a normal end.
-        return self._message("error", status_code=status_of(error), **_error_fields(error))
+        # It is not `done`, or LiveKit would take it for a normal end. The older SDKs look only for `error`.
+        return self._message("error", status_code=status_of(error), error=error.message, **error_fields(error))
 
     def _message(self, kind: str, **fields: object) -> str:
         return to_json({"type": kind, "context_id": self._id, "status_code": 206, "done": False, **fields})
 
 
-def _error_fields(error: SpeechError) -> dict[str, object]:
+def error_fields(error: SpeechError) -> dict[str, object]:
     return {"error_code": error.code, "title": error.code.replace("_", " ").capitalize(), "message": error.message}
 
 
 class _Socket:
     def __init__(self, websocket: WebSocket) -> None:
-        self.connection = Connection(websocket)
+        self._websocket, self.connection = websocket, Connection(websocket)
         self._contexts: Contexts[_Replies] = Contexts(self.connection, self._report)
         # LiveKit stops listening without a cancel, so only pacing bounds the work wasted on an interrupted turn.
         self._paced = "livekit" in websocket.headers.get("user-agent", "").lower()
@@ -162,12 +184,16 @@ class _Socket:
             # It gets no ending: Cartesia's SDK would hand that to the next context, which would stop there.
             return self._contexts.cancel(context_id)
         try:
-            context = self._contexts.live.get(context_id) or self._open(context_id, parse(frame, _Generation))
+            context, has_words = self._contexts.get(context_id), bool((message.transcript or "").strip())
+            if context is None or (context.ended and has_words):
+                context = self._open(context_id, parse(frame, _Generation))
+            elif has_words and (message.output_format or message.generation_config):
+                self._change_levels(context, parse(frame, _Delivery).levels)
             context.push(message.transcript or "")
         except SpeechError as error:
             return self._contexts.fail(context_id, error, more=more)
         if message.flush:
-            context.turn.flush()
+            context.flush()
         if not more:
             context.end()
 
@@ -175,16 +201,26 @@ class _Socket:
         """LiveKit gives up after 10 s without a message, and a paced turn can rest for longer."""
         while self._paced:
             await asyncio.sleep(HEARTBEAT_S)
-            for context in self._contexts.live.values():
+            for context in self._contexts:
                 if not context.turn.has_events:
                     self.connection.send(context.replies.timestamps([]))
 
     def _report(self, context_id: ContextId, error: SpeechError) -> None:
-        self.connection.send(_Replies(context_id).error(error))
+        if error.code != "idle":  # a context that is left open expires quietly
+            self.connection.send(_Replies(context_id).error(error))
 
     def _open(self, context_id: str, settings: _Generation) -> Context[_Replies]:
-        options = settings.options(settings.output("raw"), paced=self._paced)
-        return self._contexts.open(context_id, options, _Replies(context_id))
+        options = settings.options(self._websocket, settings.output("raw"), paced=self._paced)
+        context = self._contexts.open(context_id, options, _Replies(context_id))
+        context.replies.levels = settings.levels
+        return context
+
+    def _change_levels(self, context: Context[_Replies], levels: dict[str, float]) -> None:
+        """As tags, which take effect at their place in the text."""
+        for name, ratio in levels.items():
+            if ratio != context.replies.levels[name]:
+                context.turn.push(f' <{name} ratio="{ratio:f}"/> ')
+        context.replies.levels = levels
 
 
 async def tts_websocket(websocket: WebSocket) -> None:
@@ -199,71 +235,12 @@ async def tts_websocket(websocket: WebSocket) -> None:
 async def tts_bytes(request: Request) -> Response:
     body = parse(await request.body(), _Generation)
     output = body.output(*CONTAINERS)
-    return streamed_file(speak(request, body.options(output), "transcript", body.transcript or ""), output)
+    return streamed_file(speak(request, body.options(request, output), "transcript", body.transcript or ""), output)
 
 
 async def tts_sse(request: Request) -> Response:
     body = parse(await request.body(), _EventsRequest)
-    turn = speak(request, body.options(body.output("raw")), "transcript", body.transcript or "")
+    turn = speak(request, body.options(request, body.output("raw")), "transcript", body.transcript or "")
     replies = _Replies(body.context_id)
     messages = (message async for event in events_of(turn) for message in replies.to(event))
     return event_stream(turn, messages, replies.error)
-
-
-class _VoicesQuery(msgspec.Struct):
-    q: str = ""
-    is_owner: bool | None = None
-    limit: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    starting_after: str = ""
-    ending_before: str = ""
-
-
-async def list_voices(request: Request) -> Response:
-    """In the order of their names, so that a page may start after a voice that has since been deleted."""
-    library: VoiceLibrary = request.app.state.service.voices
-    query = parse_query(request, _VoicesQuery)
-    names = sorted(name for name in await library.names() if query.q.lower() in name.lower())
-    names = [name for name in names if name > query.starting_after and query.is_owner is not library.is_built_in(name)]
-    if query.ending_before:
-        names = [name for name in names if name < query.ending_before]
-    page = names[-query.limit :] if query.ending_before and query.limit else names[: query.limit]
-    return JSONResponse({"data": [_voice(library, name) for name in page], "has_more": len(page) < len(names)})
-
-
-async def get_voice(request: Request) -> Response:
-    return JSONResponse(_voice(request.app.state.service.voices, await named_voice(request)))
-
-
-def _voice(library: VoiceLibrary, name: str) -> dict[str, object]:
-    # The SDKs' type requires these, and a voice here has none of them.
-    unknown = {"description": "", "tagline": "", "language": "en", "locales": [], "created_at": "1970-01-01T00:00:00Z"}
-    shared = {"access": "public", "visibility": "all", "is_owner": not library.is_built_in(name)}
-    return {"id": name, "name": name, **shared, **unknown}
-
-
-class _TokenRequest(msgspec.Struct):
-    expires_in: Annotated[int, msgspec.Meta(ge=0, le=3600)] | None = None
-    grants: dict[str, bool | None] | None = None
-
-
-async def access_token(request: Request) -> Response:
-    body = parse(await request.body() or b"{}", _TokenRequest)
-    if body.grants and not body.grants.get("tts"):
-        raise SpeechError("invalid_request", "`grants` must have `tts`, since a token here is for speaking")
-    token = issue_token(request.auth.key, TOKEN_S if body.expires_in is None else body.expires_in)
-    return JSONResponse({"token": token}, headers={"Cache-Control": "no-store"})
-
-
-PROTOCOL = Protocol(
-    "cartesia",
-    [
-        WebSocketRoute("/tts/websocket", tts_websocket),
-        Route("/tts/bytes", tts_bytes, methods=["POST"]),
-        Route("/tts/sse", tts_sse, methods=["POST"]),
-        Route("/voices", list_voices),
-        Route("/voices/{voice_id}", get_voice),
-        Route("/access-token", access_token, methods=["POST"]),
-    ],
-    key_header="x-api-key",
-    error_fields=_error_fields,
-)
