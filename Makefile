@@ -38,7 +38,7 @@ test-sglang: .venv-sglang/.installed
 	.venv-sglang/bin/python -m pytest tests/device/sglang $(ARGS)
 
 test-ray: .venv-ray/.installed
-	tools/loopback_only.sh .venv-ray/bin/python -m pytest tests/ray_serve $(ARGS)
+	. configs/ray.env && tools/loopback_only.sh .venv-ray/bin/python -m pytest tests/ray_serve $(ARGS)
 
 # Without tests/conftest.py, which needs torch.
 test-deploy: .venv-deploy/.installed

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import uvicorn
 from ray import serve
 from starlette.applications import Starlette
 
@@ -27,6 +28,14 @@ def build(args: dict[str, Any]) -> serve.Application:
     return serve.deployment(Replica, name="streamtts", max_ongoing_requests=config.limits.sockets).bind()
 
 
+def tune_uvicorn() -> None:
+    """Behind HAProxy a replica has a uvicorn of its own, which Ray starts after this and offers no settings for.
+
+    Compressing a frame takes ten times as long as sending it, and a client may read a ping no faster than it plays.
+    """
+    uvicorn.Config = partial(uvicorn.Config, ws_per_message_deflate=False, ws_ping_timeout=None)  # type: ignore
+
+
 def _load(config: Config) -> Starlette:
     # Imported only in a replica: `build` runs on any node, and should not wait for torch.
     from streamtts.device.startup.loading import load_pipeline
@@ -34,6 +43,7 @@ def _load(config: Config) -> Starlette:
     from streamtts.server.routes import build_app
 
     start_logging(replace_handlers=False)
+    tune_uvicorn()
     # Loaded here, as Ray would report a failure in the lifespan without its cause.
     app = build_app(partial(embedded_service, config, load_pipeline(config)))
     freeze_heap()

@@ -1,11 +1,14 @@
-"""Measures what Ray Serve's proxy adds to first audio, and how many audio frames a second it carries.
+"""Measures what Ray Serve adds to first audio, and how many audio frames a second it carries.
 
-tools/loopback_only.sh .venv-ray/bin/python tools/ray_overhead.py
+. configs/ray.env && tools/loopback_only.sh .venv-ray/bin/python tools/ray_overhead.py
+
+Without that file it measures Ray's Python proxy. Clients connect as stock ones do, offering compression.
 """
 
 import argparse
 import asyncio
 import contextlib
+import math
 import multiprocessing
 import random
 import socket
@@ -29,7 +32,7 @@ from starlette.websockets import WebSocket
 import streamtts_client
 from streamtts.bench.figures import percentile
 from streamtts.bench.sentences import SENTENCES
-from streamtts.ray_serve import build
+from streamtts.ray_serve import build, tune_uvicorn
 
 RAY_PORT, DIRECT_PORT = 8000, 8001
 # A steady chunk: 0.64 s of 16-bit audio at 24 kHz.
@@ -43,23 +46,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--turns", type=int, default=64, help="through each front (default: 64)")
     parser.add_argument("--seconds", type=float, default=5, help="at each frame rate (default: 5)")
+    parser.add_argument("--port", type=int, default=RAY_PORT, help="30000 is a replica's own, under direct ingress")
     args = parser.parse_args()
     if [name for name, link in psutil.net_if_stats().items() if link.isup] != ["lo"]:
         sys.exit("Ray probes outside addresses: run this through tools/loopback_only.sh")
     ray.init(address="local", include_dashboard=False, logging_level="ERROR", log_to_driver=False)
     serve.start(http_options={"host": "127.0.0.1", "port": RAY_PORT})
 
-    serve.run(build({"device": "cpu", "cpu_threads": 1}))
-    flags = f"--device cpu --set cpu_threads=1 --port {DIRECT_PORT}".split()
-    direct = subprocess.Popen([sys.executable, "-m", "streamtts", "serve", *flags], stderr=subprocess.DEVNULL)
-    with ending(direct.kill, direct.wait):
-        uvloop.run(compare_first_audio(args.turns))
+    if args.turns:
+        serve.run(build({"device": "cpu", "cpu_threads": 1}))
+        flags = f"--device cpu --set cpu_threads=1 --port {DIRECT_PORT}".split()
+        direct = subprocess.Popen([sys.executable, "-m", "streamtts", "serve", *flags], stderr=subprocess.DEVNULL)
+        with ending(direct.kill, direct.wait):
+            uvloop.run(compare_first_audio(args.turns))
 
     serve.run(serve.deployment(max_ongoing_requests=2 * SOCKETS)(serve.ingress(frame_source)()).bind())
     source = multiprocessing.get_context("spawn").Process(target=serve_frames_directly)
     source.start()
     with ending(source.kill, source.join):
-        for name, port in (("Ray", RAY_PORT), ("direct", DIRECT_PORT)):
+        for name, port in (("Ray", args.port), ("direct", DIRECT_PORT)):
             print(f"{name} carries {uvloop.run(find_frame_rate(port, args.seconds))} frames a second", flush=True)
     serve.shutdown()
 
@@ -107,29 +112,33 @@ async def compare_first_audio(turns: int) -> None:
 
 def frame_source() -> Starlette:
     """Stands in for the model, which on a small machine cannot fill the proxy. Each frame says when it was due."""
+    tune_uvicorn()
+    noise = random.Random(0).randbytes(FRAME_BYTES - 8)  # speech compresses hardly better
 
     async def stream(websocket: WebSocket) -> None:
         await websocket.accept()
         first_s, period_s, count = await websocket.receive_json()
         for due_s in (first_s + index * period_s for index in range(count)):
             await asyncio.sleep(due_s - time.monotonic())
-            await websocket.send_bytes(struct.pack("d", due_s).ljust(FRAME_BYTES))
+            await websocket.send_bytes(struct.pack("d", due_s) + noise)
         await websocket.close()
 
     return Starlette(routes=[WebSocketRoute("/", stream)])
 
 
 def serve_frames_directly() -> None:
-    uvicorn.run(frame_source(), host="127.0.0.1", port=DIRECT_PORT, ws="websockets-sansio", log_level="warning")
+    uvicorn.run(frame_source(), host="127.0.0.1", port=DIRECT_PORT, ws_per_message_deflate=False, log_level="warning")
 
 
 async def find_frame_rate(port: int, seconds: float) -> int:
-    """Raises the rate by a quarter at a time, and returns the last that was carried."""
+    """The highest that was carried, to within a tenth."""
     await listening(port)
-    carried, rate = 0, 200
-    while (late_s := await lateness_s(port, rate, seconds)) < LATE_S:
+    carried, failed = 0, math.inf
+    while failed > 1.1 * max(carried, 50):
+        rate = max(200, 2 * carried) if failed == math.inf else round((carried + failed) / 2)
+        late_s = await lateness_s(port, rate, seconds)
         print(f"  {rate} frames a second: p95 {1000 * late_s:.1f} ms late", flush=True)
-        carried, rate = rate, round(1.25 * rate)
+        carried, failed = (rate, failed) if late_s < LATE_S else (carried, rate)
     return carried
 
 
@@ -140,7 +149,7 @@ async def lateness_s(port: int, rate: int, seconds: float) -> float:
         await link.send(f"[{zero_s + phases.random() * period_s}, {period_s}, {max(1, round(seconds / period_s))}]")
         return [time.monotonic() - struct.unpack_from("d", frame)[0] async for frame in link]
 
-    links = [await websockets.connect(f"ws://127.0.0.1:{port}", compression=None, proxy=None) for _ in range(SOCKETS)]
+    links = [await websockets.connect(f"ws://127.0.0.1:{port}", proxy=None) for _ in range(SOCKETS)]
     zero_s = time.monotonic() + 1  # one clock for all of a machine's processes
     return percentile([late_s for some in await asyncio.gather(*map(listen, links)) for late_s in some], 95)
 

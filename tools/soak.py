@@ -1,14 +1,16 @@
-"""Soaks a real `streamtts serve`: many turns, overload, and long text. Exits 1 if a check fails."""
+"""Soaks a real `streamtts serve`: many turns, overload, long text and abuse. Exits 1 if a check fails."""
 
 import argparse
 import asyncio
 import itertools
 import statistics
+import subprocess
 import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
 
+import abuses
 import psutil
 
 import streamtts_client
@@ -25,6 +27,8 @@ USUAL_CHARS = 300
 # What passes for level memory and for linear time.
 MAX_GROWTH_MB = 32
 MAX_SLOWDOWN = 1.5
+# What an abuser may cost a caller, and the server.
+MAX_DELAY_S, MAX_ABUSE_MB = 0.1, 200
 
 
 @dataclass
@@ -138,6 +142,39 @@ async def long_text(server: ServerProcess, capacity: int, scale: float) -> bool:
     return costs[1] < MAX_SLOWDOWN * costs[0] and sizes_mb[1] - sizes_mb[0] < MAX_GROWTH_MB
 
 
+async def neighbours(flags: list[str]) -> bool:
+    """On a server of its own, with keys and `ulimit -n 1024`. One caller asks for a word over and over."""
+    keys = [{"name": "caller", "key": "caller"}, {"name": "abuser", "key": abuses.KEY, "turns": 1, "manage": True}]
+    few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))"
+
+    async def first_audio_s() -> float:
+        began_s = time.monotonic()
+        async with streamtts_client.connect(server.ws_url, api_key="caller") as tts:
+            connecting_s = time.monotonic() - began_s
+            first_audio_s = connecting_s + (await hear(tts, "Hello there.", first_chunk_only=True)).first_audio_s
+        await asyncio.sleep(0.1)
+        return first_audio_s
+
+    with server_process(*flags, prelude=few_files, api_keys=keys, warmups=Config().warmups) as server:
+        alone_s, has_passed = statistics.median([await first_audio_s() for _ in range(20)]), True
+        print(f"a caller alone: first audio {alone_s * 1000:.0f} ms, its connection included")
+        for abuse in abuses.ABUSES:
+            before_mb, logged, waits_s, sizes_mb = resident_mb(server), len(server.log()), [], []
+            command = ["nice", sys.executable, abuses.__file__, server.url, abuse.__name__]
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as abuser:
+                assert abuser.stdout and abuser.stdout.readline()
+                while abuser.poll() is None:
+                    waits_s.append(await first_audio_s())
+                    sizes_mb.append(resident_mb(server))
+            delay_s, growth_mb = max(waits_s) - alone_s, max(sizes_mb) - before_mb
+            print(
+                f"{abuse.__name__}: {len(waits_s)} calls, delayed by {(statistics.median(waits_s) - alone_s) * 1000:.0f} "
+                f"ms (at most {delay_s * 1000:.0f}); {growth_mb:+.0f} MB; {(len(server.log()) - logged) / 1000:.0f} kB of log"
+            )
+            has_passed &= not abuser.returncode and delay_s < MAX_DELAY_S and growth_mb < MAX_ABUSE_MB
+    return has_passed
+
+
 async def soak(server: ServerProcess, scale: float) -> list[str]:
     """Returns the names of the checks that failed."""
     capacity = round(server.metric("turns_limit"))
@@ -154,6 +191,7 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     with server_process(*flags, warmups=Config().warmups) as server:
         failed = asyncio.run(soak(server, args.scale))
+    failed += [] if asyncio.run(neighbours(flags)) else ["neighbours"]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 

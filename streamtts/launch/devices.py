@@ -60,7 +60,7 @@ class DeviceKeeper:
         turns, count = parent.config.limits.turns, len(parent.config.devices)
         seats = math.ceil(turns / count) if turns else self.description.seats
         self._member = Member(self.index, Line(self._child.send), str(self._path), seats)
-        parent.metrics.pids[f"device-{self.index}"] = self._child.pid
+        parent.metrics.add_process(f"device-{self.index}", self._child.pid)
         parent.add_device(self._member)
         self._child.watch(partial(parent.inspect, self._member), self.config.timeouts.frozen_s)
         self._serving = asyncio.create_task(self._serve(parent))

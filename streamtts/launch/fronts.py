@@ -72,7 +72,7 @@ class Fronts:
         """Whether it served, and why it ended."""
         parent, config, has_served = self._parent, self._parent.config, False
         child = await Child.start("streamtts.launch.front", config, listener, OPENBLAS_NUM_THREADS="1")
-        parent.metrics.pids[f"front-{index}"] = child.pid
+        parent.metrics.add_process(f"front-{index}", child.pid)
         front = FrontCalls(parent, child.send)
         front.greet()
         if parent.config is not config:

@@ -36,7 +36,7 @@ class Metrics(Collector):
     def __init__(self, admission: Admission, devices: Mapping[int, Member]) -> None:
         self._admission, self._devices = admission, devices
         # The id of each process of the server, by its kind and index.
-        self.pids = {"main": psutil.Process().pid}
+        self._pids = {"main": psutil.Process().pid}
         # Not the global registry: a process may hold several apps.
         self._registry = registry = CollectorRegistry()
         self._turns = Counter("streamtts_turns", "Turns ended or refused", ["protocol", "outcome"], registry=registry)
@@ -84,6 +84,10 @@ class Metrics(Collector):
             yield family
         yield from self._processes()
 
+    def add_process(self, name: str, pid: int) -> None:
+        self._pids[name] = pid
+        self.restarts.labels(name)  # Prometheus sees no increase in a series that begins at 1
+
     def record_steps(self, device: int, steps_s: list[float]) -> None:
         histogram = self._steps.labels(device)
         for step_s in steps_s:
@@ -104,7 +108,7 @@ class Metrics(Collector):
     def _processes(self) -> Iterator[Metric]:
         cpu = CounterMetricFamily("streamtts_cpu_seconds", "CPU time of each process", labels=["process"])
         memory = GaugeMetricFamily("streamtts_resident_bytes", "Resident memory of each process", labels=["process"])
-        for name, pid in self.pids.items():
+        for name, pid in self._pids.items():
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 cpu.add_metric([name], sum(process.cpu_times()[:2]))

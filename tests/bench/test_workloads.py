@@ -13,6 +13,7 @@ from streamtts.bench.load import measure, plan, plan_timed
 from streamtts.bench.prompts import Prompt, take
 from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
 from streamtts.cli import main
+from streamtts.session.turn import Turn
 from streamtts_client import Voices
 from tests.clients.scripted import scripted
 from tests.fake import RATE, fake_server
@@ -113,13 +114,15 @@ def test_flags_that_make_no_sense_together_are_refused(flags, complaint, capsys)
 
 
 def test_callers_who_cut_in_and_books_in_the_background_run_together_with_a_row_each(monkeypatch, tmp_path):
+    cancels = []
     for name in ("barge", "book"):
         monkeypatch.setitem(WORKLOADS, name, WORKLOADS[name]._replace(spread_s=0.1, settled_s=0.1, end_s=4))
-    with fake_server(timeouts=PATIENT) as server:
+    monkeypatch.setattr(Turn, "cancel", lambda turn, cancel=Turn.cancel: cancels.append(cancel(turn)))
+    with fake_server(timeouts=PATIENT, limits={"paced_lead_s": 0.1}) as server:
         server.release_clock()
         flags = ["--workload", "barge:2+book:1", "--voice", "default", "--workers", "1", "--json", str(tmp_path / "a")]
         main(["bench", "--url", server.url, *flags])
-        assert server.metric("turns_total", protocol="cartesia", outcome="cancelled") >= 2
     barge, book = json.loads((tmp_path / "a").read_text())["runs"]
     assert [(run["workload"], run["failures"]) for run in (barge, book)] == [("barge", 0), ("book", 0)]
+    assert len(cancels) >= 2 and barge["audio_s"] > 0
     assert {request.is_background for request in server.model.requests} == {True, False} and book["audio_s"] > 0

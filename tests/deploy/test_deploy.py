@@ -52,7 +52,7 @@ class Image:
         for instruction, text in DOCKERFILE:
             words = self.moved(text).split()
             if instruction in ("ARG", "ENV"):
-                settings |= dict(word.split("=", 1) for word in words)
+                settings |= dict(word.replace("$PATH", self.env["PATH"]).split("=", 1) for word in words)
             elif instruction == "COPY":
                 (self.root / "src").mkdir(exist_ok=True)
                 subprocess.run(["cp", "-R", *words], cwd=ROOT, check=True)
@@ -94,6 +94,40 @@ def image(tmp_path_factory):
 def test_a_linter_finds_nothing(command):
     program, *arguments = command.split()
     subprocess.run([Path(sys.executable).with_name(program), *arguments], cwd=ROOT, check=True)
+
+
+def test_every_query_parses_and_names_only_metrics_and_labels_that_the_server_gives(image):
+    from promql_parser import parse
+
+    program = """
+from streamtts.config import Config
+from streamtts.link.messages import Report, Scrape
+from streamtts.link.speech import Stats
+from streamtts.parent.admission import Admission
+from streamtts.parent.metrics import Metrics
+from types import SimpleNamespace as Fake
+metrics = Metrics(Admission(Config(), 1), {0: Fake(index=0, stats=Stats(), line=Fake(is_serving=True))})
+metrics.record(Report(protocol="native", outcome="stop", key_name="a"))
+metrics.record_steps(0, [1])
+metrics.add_process("front-0", 1)
+print(metrics.scrape(Scrape("")).body.decode())"""
+    served = subprocess.check_output(["python", "-c", program], env=image.env, cwd=image.root, text=True)
+    panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    queries += [
+        rule["expr"] for rule in yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"][0]["rules"]
+    ]
+    queries.append(
+        yaml.safe_load((ROOT / "deploy/autoscaling.yaml").read_text())["spec"]["triggers"][0]["metadata"]["query"]
+    )
+    for query in queries:
+        parse(query)
+        series = [re.search(rf"(?m)^{name}[{{ ].*", served) for name in re.findall(r"streamtts_\w+", query)]
+        assert series and all(series), query
+        labels = set(re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))) | set(
+            re.findall(r"{(\w+)=", query)
+        )
+        assert all(f'{label}="' in series[0][0] for label in labels - {"instance", "job"}), query
 
 
 def test_the_three_files_agree_on_the_user_the_port_and_the_volumes():

@@ -78,7 +78,7 @@ async def test_both_replicas_serve_websocket_turns(replicas):
     assert len(first) == len(second) > 22050  # half a second
 
     def turns_spoken(state):
-        registry = state.service.link.send.__self__._device.metrics._registry  # the link's far end is in this process
+        registry = state.service.link.send.__self__._parent.metrics._registry  # the link's far end is in this process
         return registry.get_sample_value("streamtts_turns_total", {"protocol": "native", "outcome": "stop"})
 
     for replica in replicas:

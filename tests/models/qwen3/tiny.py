@@ -143,7 +143,7 @@ def random_tensor(name, shape):
 
 
 def write_adapter(folder, model):
-    """In PEFT's form, on the talker and the code predictor of the Base model in `model`, with a speaker named `mine`."""
+    """In PEFT's form, on both transformers of the Base model in `model`, with a speaker named `mine`."""
     folder.mkdir()
     tensors, factors = load_file(model / MODEL), {}
     for name, weight in tensors.items():
