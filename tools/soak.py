@@ -41,9 +41,9 @@ class Heard:
     gaps: int = 0
 
 
-async def hear(tts: Client, text: str, *, first_chunk_only: bool = False) -> Heard:
+async def hear(tts: Client, text: str, *, first_chunk_only: bool = False, seed: int | None = None) -> Heard:
     heard, began_s, dry_at_s = Heard(), time.monotonic(), 0.0
-    async with tts.speak(text) as turn:
+    async with tts.speak(text, seed=seed) as turn:
         async for audio in turn:
             now_s, duration_s = time.monotonic(), len(audio) / 2 / tts.info.sample_rate
             if not heard.audio_s:
@@ -151,14 +151,16 @@ async def neighbours(flags: list[str]) -> bool:
         began_s = time.monotonic()
         async with streamtts_client.connect(server.ws_url, api_key="caller") as tts:
             connecting_s = time.monotonic() - began_s
-            first_audio_s = connecting_s + (await hear(tts, "Hello there.", first_chunk_only=True)).first_audio_s
+            first_audio_s = (
+                connecting_s + (await hear(tts, "Hello there.", first_chunk_only=True, seed=1)).first_audio_s
+            )
         await asyncio.sleep(0.1)
         return first_audio_s
 
     with server_process(*flags, prelude=few_files, api_keys=keys, warmups=Config().warmups) as server:
-        alone_s, has_passed = statistics.median([await first_audio_s() for _ in range(20)]), True
-        print(f"a caller alone: first audio {alone_s * 1000:.0f} ms, its connection included")
+        has_passed = True
         for abuse in abuses.ABUSES:
+            alone_s = statistics.median([await first_audio_s() for _ in range(7)])  # afresh, as a host's speed drifts
             before_mb, logged, waits_s, sizes_mb = resident_mb(server), len(server.log()), [], []
             command = ["nice", sys.executable, abuses.__file__, server.url, abuse.__name__]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as abuser:
@@ -167,9 +169,10 @@ async def neighbours(flags: list[str]) -> bool:
                     waits_s.append(await first_audio_s())
                     sizes_mb.append(resident_mb(server))
             delay_s, growth_mb = max(waits_s) - alone_s, max(sizes_mb) - before_mb
+            usual_s, log_kb = statistics.median(waits_s) - alone_s, (len(server.log()) - logged) / 1000
             print(
-                f"{abuse.__name__}: {len(waits_s)} calls, delayed by {(statistics.median(waits_s) - alone_s) * 1000:.0f} "
-                f"ms (at most {delay_s * 1000:.0f}); {growth_mb:+.0f} MB; {(len(server.log()) - logged) / 1000:.0f} kB of log"
+                f"{abuse.__name__}: {len(waits_s)} calls of {alone_s * 1000:.0f} ms, delayed by "
+                f"{usual_s * 1000:.0f} ms (at most {delay_s * 1000:.0f}); {growth_mb:+.0f} MB; {log_kb:.0f} kB of log"
             )
             has_passed &= not abuser.returncode and delay_s < MAX_DELAY_S and growth_mb < MAX_ABUSE_MB
     return has_passed

@@ -15,6 +15,7 @@ from streamtts.server.transport.webserver import FAREWELL_S
 
 log = logging.getLogger(__name__)
 
+MODULE = "streamtts.launch.front"
 # How long a front may take to stop once its turns are over, before it is killed.
 STOP_S = 3 * FAREWELL_S
 # How long its imports may take.
@@ -71,7 +72,7 @@ class Fronts:
     async def _run_one(self, index: int, listener: socket.socket) -> tuple[bool, str]:
         """Whether it served, and why it ended."""
         parent, config, has_served = self._parent, self._parent.config, False
-        child = await Child.start("streamtts.launch.front", config, listener, OPENBLAS_NUM_THREADS="1")
+        child = await Child.start(MODULE, config, listener, OPENBLAS_NUM_THREADS="1")
         parent.metrics.add_process(f"front-{index}", child.pid)
         front = FrontCalls(parent, child.send)
         front.greet()

@@ -17,6 +17,8 @@ from streamtts.session.voices.library import VoiceLibrary
 
 # How long the loop rests between two bouts of work that make no audio.
 REST_S = 0.001
+# Past its first megabyte, a message or a body is taken in with rests: about 50 MB a second for all of them together.
+UNPACED_BYTES, BYTES_PER_REST = 1 << 20, 64 << 10
 
 
 class Resources:

@@ -9,6 +9,7 @@ from streamtts.config import Config
 from streamtts.link.errors import SpeechError
 from streamtts.server.responses import refuse
 from streamtts.session.budget import Holding
+from streamtts.session.resources import BYTES_PER_REST, UNPACED_BYTES
 
 
 class UploadLimits:
@@ -44,6 +45,8 @@ class UploadLimits:
             if size > self._max_bytes:
                 raise self._too_large()
             body.resize(size if scope["auth"] else 0)  # a route that needs no key keeps no body
+            for _ in range(len(message.get("body", b"")) // BYTES_PER_REST if size > UNPACED_BYTES else 0):
+                await scope["app"].state.service.rest()
             return message
 
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -17,10 +18,14 @@ from streamtts.server.protocol import SCOPE_KEY
 from streamtts.server.protocols.multiplexer import Frame, Multiplexer
 from streamtts.server.responses import refuse
 from streamtts.session.options import TurnOptions
+from streamtts.session.resources import REST_S
 
-# The reader stops for a client that has left this much of its replies unread, and yields after this many messages.
+# The reader stops for a client that has left this much of its replies unread.
 MAX_UNSENT_CHARS = 256 << 10
-MESSAGES_PER_YIELD = 64
+# A socket's messages may take this share of the event loop, and so much at once. Each costs PARSE_S on its way here.
+LOOP_SHARE, CREDIT_S, PARSE_S = 0.1, 0.002, 20e-6
+# A message that seems to cost more has met a pause of the process, or is large and has been paced already.
+MOST_COST_S = 0.0005
 CLOSE_TIMEOUT_S = 1.0
 POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
 REVOKED = "this socket's API key has been removed"
@@ -109,23 +114,27 @@ class Connection(Multiplexer):
                 turn.close()
 
     async def _read(self, handle: Handler) -> tuple[int, str] | None:
-        limit = self._limits.message_bytes
+        limit, debt_s, paid_at_s = self._limits.message_bytes, 0.0, time.perf_counter()
         while True:
-            # A burst is received without ever waiting, so other sockets get their turn only if we yield.
-            for _ in range(MESSAGES_PER_YIELD):
-                message = self.unread.pop() if self.unread else await self._websocket.receive()
-                if message["type"] == "websocket.disconnect":
-                    return None
-                text = message.get("text")
-                if len(message["bytes"] if text is None else text.encode()) > limit:
-                    return 1009, f"a message takes at most {limit} bytes (limits.message_bytes)"
-                self._active_at_s = self.service.now_s()
-                handle(message["bytes"] if text is None else text)
-                del message, text  # or an idle socket would keep its last
-                if self._unsent_chars > MAX_UNSENT_CHARS:
-                    self._replies_sent.clear()
-                    await self._replies_sent.wait()
-            await asyncio.sleep(0)
+            message = self.unread.pop() if self.unread else await self._websocket.receive()
+            if message["type"] == "websocket.disconnect":
+                return None
+            began_s, text = time.perf_counter(), message.get("text")
+            if len(message["bytes"] if text is None else text if text.isascii() else text.encode()) > limit:
+                return 1009, f"a message takes at most {limit} bytes (limits.message_bytes)"
+            self._active_at_s = self.service.now_s()
+            handle(message["bytes"] if text is None else text)
+            del message, text  # or an idle socket would keep its last
+            # A burst is received without ever waiting, so it would hold up every other socket.
+            cost_s = min(time.perf_counter() - began_s + PARSE_S, MOST_COST_S)
+            debt_s = max(0, debt_s - (began_s - paid_at_s) * LOOP_SHARE) + cost_s
+            while debt_s > CREDIT_S:
+                await self.service.rest()
+                debt_s -= REST_S * LOOP_SHARE
+            paid_at_s = time.perf_counter()
+            if self._unsent_chars > MAX_UNSENT_CHARS:
+                self._replies_sent.clear()
+                await self._replies_sent.wait()
 
     async def _write(self) -> tuple[int, str] | None:
         send = self._websocket.send

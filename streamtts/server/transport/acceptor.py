@@ -57,8 +57,7 @@ class Acceptor:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 while len(self._connections) + len(self._handshakes) >= self._most:
-                    self._make_room()
-                    await asyncio.sleep(RETRY_S)
+                    await asyncio.sleep(0 if self._make_room() else RETRY_S)
                 try:
                     client, _ = await self._loop.sock_accept(listener)
                 except OSError:  # out of file descriptors, or the client has already left
@@ -75,7 +74,8 @@ class Acceptor:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await self._loop.connect_accepted_socket(self._protocol, client, **tls)
 
-    def _make_room(self) -> None:
+    def _make_room(self) -> bool:
+        """Whether anyone could be dropped."""
         everyone = [(each.standing, each.since_s, each.transport.abort) for each in self._connections]
         everyone += [(Standing.STRANGER, since_s, task.cancel) for task, since_s in self._handshakes.items()]
         new_since_s = self._loop.time() - NEW_S
@@ -88,3 +88,4 @@ class Acceptor:
         for candidate in candidates[: min(DROPPED_AT_ONCE, 1 + len(candidates) // 2)]:
             if candidate.standing is candidates[0].standing:
                 candidate.drop()
+        return bool(candidates)

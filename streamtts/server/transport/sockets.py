@@ -9,6 +9,8 @@ from websockets.frames import Frame
 from streamtts.link.errors import SpeechError
 from streamtts.server.transport.acceptor import Standing
 from streamtts.session.budget import Budget, Holding
+from streamtts.session.resources import BYTES_PER_REST, UNPACED_BYTES
+from streamtts.session.service import Service
 
 MAX_UNREAD_PONGS = 256
 # What asyncio takes for plain TCP. Under TLS it would take 512 KB, out of the reach of a cancel.
@@ -18,16 +20,19 @@ KEYLESS_BYTES = 512 << 10
 # What Python takes to hold one fragment of a message, besides its data.
 FRAGMENT_BYTES = 64
 TRY_AGAIN_LATER = 1013
+PART_BYTES = 8 << 10
 
 
 class BoundedWebSocket(WebSocketsSansIOProtocol):
-    def __init__(self, budget: Budget, **arguments: Any) -> None:
+    def __init__(self, service: Service, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.since_s = self.loop.time()
-        self._budget, self._has_key = budget, False
+        self._service, self._has_key = service, False
         # Of messages that are arriving, or that the app has yet to take.
         self._unread = Holding(Budget("the first message must hold the key", KEYLESS_BYTES))
         self._new_fragments = self._unread_pongs = 0
+        self._unparsed, self._unpaced_bytes = bytearray(), 0
+        self._resting: asyncio.Task[None] | None = None
 
     @property
     def standing(self) -> Standing:
@@ -47,7 +52,7 @@ class BoundedWebSocket(WebSocketsSansIOProtocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._has_key and self._caller:
-            self._has_key, self._unread = True, Holding(self._budget, self._caller.key.name)
+            self._has_key, self._unread = True, Holding(self._service.input, self._caller.key.name)
         try:
             self._unread.grow(len(data) + FRAGMENT_BYTES * self._new_fragments)
         except SpeechError as error:
@@ -55,13 +60,43 @@ class BoundedWebSocket(WebSocketsSansIOProtocol):
             self.handle_parser_exception()
         else:
             self._new_fragments = 0
-            super().data_received(data)
+            self._unparsed += data
+            self._parse()
 
     async def receive(self) -> Any:
-        message = await super().receive()
+        message = await self.queue.get()
         if self.queue.empty():
-            self._unread.resize(0)
+            self._unread.resize(min(self._unread.size_bytes, len(self._unparsed)))
+            self._parse()
         return message
+
+    def _parse(self) -> None:
+        """One read may hold thousands of frames. They are parsed a few at a time, as the app takes them."""
+        while self._unparsed and self._wants_frames and not self._resting:
+            part = bytes(self._unparsed[:PART_BYTES])
+            del self._unparsed[:PART_BYTES]
+            super().data_received(part)
+            # Frames that make no message, such as pings, are held too, so this paces them as well.
+            self._unpaced_bytes += len(part) * (self._unread.size_bytes > UNPACED_BYTES)
+            if self._unpaced_bytes >= BYTES_PER_REST:
+                self._resting = self.loop.create_task(self._rest_and_parse())
+        self.read_paused = bool(self._unparsed or self._resting) or not self._wants_frames
+        if not self.transport.is_closing():
+            (self.transport.pause_reading if self.read_paused else self.transport.resume_reading)()
+
+    async def _rest_and_parse(self) -> None:
+        await self._service.rest()
+        self._resting, self._unpaced_bytes = None, 0
+        self._parse()
+
+    @property
+    def _wants_frames(self) -> bool:
+        return (self.queue.empty() or self.close_sent) and not self.transport.is_closing()
+
+    async def send(self, message: Any) -> None:
+        await super().send(message)
+        if message["type"] == "websocket.close":  # the app reads no more, and the client's reply must be found
+            self._parse()
 
     # The parser keeps its last frame until the next is whole, which on an idle socket is for ever.
 

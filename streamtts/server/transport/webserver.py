@@ -32,7 +32,7 @@ async def run(service: Service, listener: socket.socket, on_ready: Callable[[], 
     server = _Server(
         uvicorn.Config(
             app,
-            ws=partial(BoundedWebSocket, service.input),  # type: ignore[arg-type]
+            ws=partial(BoundedWebSocket, service),  # type: ignore[arg-type]
             # Entered below, so that a failure to start is raised rather than logged as a traceback.
             lifespan="off",
             # Twice ours, so that the usual refusal is ours, which names the limit.
