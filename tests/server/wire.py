@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import websockets
 
+from streamtts.device.vocoder.timings import Timings
 from tests.serving import PATIENCE_S
 
 SYNC_ID = 0x5E11
 SENTENCE = "Please close the window before you leave. "
 LONG_TEXT = SENTENCE * 200
-# Enough for nano to fill its largest chunk, which a slow machine waits for, and fewer than SENTENCE takes.
+# Enough for nano to get past its opening silence, and fewer than SENTENCE takes.
 FIRST_AUDIO_STEPS = 26
 # For a server with a real clock: nothing may run out on a slow machine.
 PATIENT = dict.fromkeys(["text_wait_s", "queue_s", "turn_idle_s", "stall_s", "drain_s", "frozen_s"], PATIENCE_S)
@@ -166,6 +167,10 @@ class Gate:
             return step(*arguments)
 
         monkeypatch.setattr(server.pipeline.family.lm, "step", gated)
+        # After slow steps the vocoder waits for more frames, which a shut gate never gives. So it is told of none.
+        policy = server.pipeline.vocoder._policy
+        margins = policy.margins
+        monkeypatch.setattr(policy, "margins", lambda timings, streams: margins(Timings(), streams))
 
     def allow(self, steps):
         with self._changed:
