@@ -1,11 +1,16 @@
 """Counted places: sockets, open turns and seats."""
 
 import asyncio
+import math
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from streamtts.link.errors import SpeechError
+
+# A queue is for a burst. Once a wait in it has run out, demand is past capacity, and it would only make everyone late.
+# So it is closed to newcomers until nobody has been refused for this long.
+CALM_S = 1.0
 
 
 class Places:
@@ -17,6 +22,7 @@ class Places:
         # A turn that has already been heard goes ahead of every new one, and is not held to the queue's depth.
         self._resuming: deque[asyncio.Event] = deque()
         self._new: deque[asyncio.Event] = deque()
+        self._closed_until_s = -math.inf
 
     @property
     def queued(self) -> int:
@@ -29,7 +35,11 @@ class Places:
 
     def check(self) -> None:
         """Raises if a newcomer would find neither a place nor room in the queue."""
-        if self.taken >= self.count and self.queued >= self.queue_depth:
+        if self.taken < self.count:
+            return
+        if asyncio.get_running_loop().time() < self._closed_until_s:
+            raise self._close_queue(", and turns are arriving faster than they end")
+        if self.queued >= self.queue_depth:
             waiting = f" and {self.queued} are waiting (limits.queued_turns)" if self.queued else ""
             raise SpeechError("overloaded", self._full.format(self.count) + waiting)
 
@@ -56,8 +66,11 @@ class Places:
             async with asyncio.timeout(timeout_s):
                 await granted.wait()
         except TimeoutError:
-            message = f"{self._full.format(self.count)}, and none ended within {timeout_s:g} s"
-            raise SpeechError("overloaded", message) from None
+            raise self._close_queue(f", and none ended within {timeout_s:g} s") from None
+
+    def _close_queue(self, cause: str) -> SpeechError:
+        self._closed_until_s = asyncio.get_running_loop().time() + CALM_S
+        return SpeechError("overloaded", self._full.format(self.count) + cause)
 
     def _grant(self) -> None:
         while self.taken < self.count and (queue := self._resuming or self._new):

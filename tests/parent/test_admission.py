@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import random
+import statistics
 
 import pytest
 
@@ -10,6 +11,7 @@ from streamtts.link.messages import TakeSeat
 from streamtts.parent.admission import Admission
 from streamtts.parent.places import Places
 from streamtts.parent.roster import Member
+from tests.clock import StoppedLoop
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -41,6 +43,32 @@ async def test_random_arrivals_timeouts_and_cancels_never_overfill_or_lose_a_sea
     assert not any(task.exception() for task in tasks if not task.cancelled())
     assert (admission.taken, admission.queued) == (0, 0)
     assert 50 < len(served) < 300
+
+
+@pytest.mark.parametrize(("load", "most_refused"), [(0.7, 0), (1.3, 0.35)])
+def test_those_admitted_are_quick_below_capacity_and_past_it(load, most_refused):
+    rng, seats, waits_s, refused = random.Random(0), Places(50, 50, "full"), [], []
+
+    async def turn():
+        came_s = loop.time()
+        try:
+            async with seats.hold(1):
+                waits_s.append(loop.time() - came_s)
+                await asyncio.sleep(rng.uniform(1, 3))
+        except SpeechError:
+            refused.append(came_s)
+
+    async def calls():
+        turns = []
+        for _ in range(2000):
+            turns.append(asyncio.create_task(turn()))
+            await loop.advance(rng.expovariate(load * 25))
+        await loop.advance(5)
+        await asyncio.gather(*turns)
+
+    with contextlib.closing(loop := StoppedLoop()):
+        loop.run_until_complete(calls())
+    assert statistics.median(waits_s) == 0 and len(refused) <= most_refused * 2000
 
 
 def admitting(*seats, **keys):

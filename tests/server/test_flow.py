@@ -43,6 +43,22 @@ async def test_the_turn_limit_defaults_to_the_capacity_and_a_wait_in_the_queue_r
             assert {(await wire.finish(turn)).outcome for turn in admitted} == {"stop"}
 
 
+async def test_past_capacity_turns_are_refused_at_once_and_the_queue_opens_again_when_it_is_calm():
+    with fake_server(limits={"turns": 1, "queued_turns": 8}) as server:
+        async with connect(server) as wire:
+            with server.model.gate():
+                _, late = await wire.start("One."), await wire.start("Two.")
+                await wire.advance(1.1)
+                assert late.outcome == "overloaded"
+                for _ in range(3):  # each refusal keeps it closed
+                    assert "arriving faster" in (await wire.speak("Three.")).ending["message"]
+                    await wire.advance(0.6)
+                await wire.advance(0.6)
+                queued = await wire.start("Four.")
+                await eventually(lambda: server.seats.queued == 1)
+            assert (await wire.finish(queued)).outcome == "stop"
+
+
 async def test_turns_that_are_open_and_idle_do_not_starve_the_server():
     with fake_server(limits={"turns": 1, "queued_turns": 0}) as server:
         async with connect(server) as wire:
