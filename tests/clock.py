@@ -1,7 +1,6 @@
 """An event loop whose clock stands still until a test moves it, so that no timeout depends on the machine's speed."""
 
 import asyncio
-import heapq
 import math
 import time
 
@@ -11,7 +10,8 @@ YIELD_S = 0.001
 
 class StoppedLoop(asyncio.SelectorEventLoop):
     def __init__(self):
-        self._now_s, self._released_at_s, self._timers_s = 1000.0, None, []
+        self._now_s, self._released_at_s, self._timers_s = 1000.0, None, set()
+        self._advancing = asyncio.Lock()  # two at once would each wait for the other to be quiet
         super().__init__()
 
     def time(self):
@@ -21,7 +21,7 @@ class StoppedLoop(asyncio.SelectorEventLoop):
         return super().call_later(0 if delay <= YIELD_S else delay, *call, **options)
 
     def call_at(self, when, *call, **options):
-        heapq.heappush(self._timers_s, when)
+        self._timers_s.add(when)
         return super().call_at(when, *call, **options)
 
     def release(self):
@@ -30,13 +30,15 @@ class StoppedLoop(asyncio.SelectorEventLoop):
 
     async def advance(self, seconds):
         """Fires each timer at its own time, and lets all that it sets off happen before the next."""
-        end_s = self._now_s + seconds
-        await self._settle()
-        while (self._timers_s[0] if self._timers_s else math.inf) <= end_s:
-            self._now_s = max(self._now_s, heapq.heappop(self._timers_s))
+        async with self._advancing:
+            end_s = self._now_s + seconds
             await self._settle()
-        self._now_s = end_s
-        await self._settle()
+            while (next_s := min(self._timers_s, default=math.inf)) <= end_s:
+                self._timers_s.remove(next_s)
+                self._now_s = max(self._now_s, next_s)
+                await self._settle()
+            self._now_s = end_s
+            await self._settle()
 
     async def _settle(self):
         quiet_rounds = 0
