@@ -76,7 +76,7 @@ def test_flags_override_the_file_and_keep_its_other_keys(read):
         ("engine: {max_batch: 0}", "'engine.max_batch' must be a whole number from 1 up to 1024, or null"),
         ("timeouts: {stall_s: .nan}", "'timeouts.stall_s' must be a number above 0"),
         ("timeouts: {stall_s: .inf}", "'timeouts.stall_s' must be a number above 0"),
-        ("device: gpu", "'device' must be one of auto, cpu, cuda"),
+        ("device: gpu", "'device' must be one of auto, all, cpu, cuda"),
         ("limits: 5", "'limits' must be a mapping; allowed in it: .*turns"),
         ("allowed_origins: [https://app.example/]", "'allowed_origins' must be a list"),
         ("api_keys: ['']", "'api_keys' must be a list"),

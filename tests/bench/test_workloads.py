@@ -115,10 +115,11 @@ def test_flags_that_make_no_sense_together_are_refused(flags, complaint, capsys)
 
 def test_callers_who_cut_in_and_books_in_the_background_run_together_with_a_row_each(monkeypatch, tmp_path):
     cancels = []
+    # Replies so long that the LLM is still writing them when the listener cuts in.
     for name in ("barge", "book"):
-        monkeypatch.setitem(WORKLOADS, name, WORKLOADS[name]._replace(spread_s=0.1, settled_s=0.1, end_s=4))
+        monkeypatch.setitem(WORKLOADS, name, WORKLOADS[name]._replace(lines=100, spread_s=0, settled_s=0, end_s=2))
     monkeypatch.setattr(Turn, "cancel", lambda turn, cancel=Turn.cancel: cancels.append(cancel(turn)))
-    with fake_server(timeouts=PATIENT, limits={"paced_lead_s": 0.1}) as server:
+    with fake_server(timeouts=PATIENT) as server:
         server.release_clock()
         flags = ["--workload", "barge:2+book:1", "--voice", "default", "--workers", "1", "--json", str(tmp_path / "a")]
         main(["bench", "--url", server.url, *flags])

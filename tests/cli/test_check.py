@@ -94,7 +94,7 @@ def test_a_failure_names_the_setting_that_mends_it(tmp_path, broken, verdict):
 
 
 def test_pull_downloads_a_model_without_loading_it_and_prints_its_folder(hub, capsys):  # noqa: F811
-    repository, fetched = hub
+    repository, fetched = hub.folder, hub.fetched
     write_checkpoint(repository)
     (repository / "model.safetensors").write_bytes(b"weights that no loader could read")
     main(["pull", "--model", "maker/model"])
@@ -102,4 +102,4 @@ def test_pull_downloads_a_model_without_loading_it_and_prints_its_folder(hub, ca
     assert {file.name for file in folder.iterdir()} == {file.name for file in fetched} >= {"model.safetensors"}
     with pytest.raises(SystemExit, match="1"):
         main(["pull", "--model", "maker/model/absent"])
-    assert capsys.readouterr().err.startswith("error: model maker/model/absent")
+    assert capsys.readouterr().err.startswith("error: maker/model/absent is not a folder")

@@ -5,9 +5,10 @@ from harness import KEY, TEXTS, URL, report, save_pcm
 
 # isort: split
 import openai
+from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-EVENT = TypeAdapter(openai.types.realtime.RealtimeServerEvent)
+EVENT = TypeAdapter(RealtimeServerEvent)
 
 
 def message(text):
