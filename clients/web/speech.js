@@ -21,6 +21,7 @@ export class Speech {
   #firstTextMs = null;
   #samples = 0;
   #firstSound = null; // its place among the samples, and Infinity once it has been played
+  #soundCameMs = 0;
   #hasNewText = false;
   #answersOwed = 1; // `started`, then one for each flush and for the end
   #watchdog;
@@ -119,7 +120,7 @@ export class Speech {
     const elapsedMs = performance.now() - this.#firstTextMs;
     if (!this.chunks.length) $("first-audio").textContent = `${Math.round(elapsedMs)} ms`;
     const loud = this.#firstSound === null ? samples.findIndex((sample) => Math.abs(sample) >= SILENCE_PEAK) : -1;
-    if (loud >= 0) this.#firstSound = this.#samples + loud;
+    if (loud >= 0) [this.#firstSound, this.#soundCameMs] = [this.#samples + loud, elapsedMs];
     this.chunks.push(samples);
     this.#samples += samples.length;
     const seconds = this.#samples / this.sampleRate;
@@ -132,7 +133,9 @@ export class Speech {
   #advance() {
     const pastSoundS = this.#player.playedSeconds - (this.#firstSound ?? Infinity) / this.sampleRate;
     if (pastSoundS > 0) {
-      $("first-sound").textContent = `${Math.round(performance.now() - pastSoundS * 1000 - this.#firstTextMs)} ms`;
+      // The player counts a block as played when it starts, which could put a sound before its own arrival.
+      const soundMs = Math.max(this.#soundCameMs, performance.now() - pastSoundS * 1000 - this.#firstTextMs);
+      $("first-sound").textContent = `${Math.round(soundMs)} ms`;
       this.#firstSound = Infinity;
     }
     this.#transcript.advance(this.#player.playedSeconds);

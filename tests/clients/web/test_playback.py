@@ -17,6 +17,10 @@ def render(page, samples):
     return np.array(page.evaluate(script, samples))
 
 
+def first_audio_and_sound_ms(page):
+    return [float(page.locator(f"#first-{name}").inner_text().removesuffix(" ms")) for name in ("audio", "sound")]
+
+
 def pieces(data, size):
     return [data[offset : offset + size] for offset in range(0, len(data), size)]
 
@@ -84,9 +88,7 @@ def test_real_speech_is_rendered_whole_and_downloads_with_true_sizes(tapped, ser
     render(tapped, 1024)
     np.testing.assert_array_equal(np.trim_zeros(np.array(tapped.evaluate("tap.samples"))), np.trim_zeros(sent))
     assert tapped.locator(".heard").all_inner_texts() == ["Hello", "there.", "Good", "morning."]
-    audio_ms, sound_ms = (
-        float(tapped.locator(f"#first-{x}").inner_text().removesuffix(" ms")) for x in ("audio", "sound")
-    )
+    audio_ms, sound_ms = first_audio_and_sound_ms(tapped)
     assert 0 < audio_ms < sound_ms
     assert float(tapped.locator("#rtf").inner_text()) > 0
 
@@ -108,6 +110,20 @@ def test_it_plays_where_the_browser_withholds_worklets(tapped, server):
     tapped.evaluate("tap.start()")
     expect(tapped.locator("#status")).to_have_text("Finished")
     assert max(tapped.evaluate("tap.samples")) == TONE.max()
+
+
+def test_the_first_sound_is_not_before_the_first_audio_however_long_the_players_blocks_are(page, server):
+    page.add_init_script("""
+        Object.defineProperty(AudioContext.prototype, "audioWorklet", {value: undefined});
+        const create = AudioContext.prototype.createScriptProcessor;
+        AudioContext.prototype.createScriptProcessor = function () { return create.call(this, 16384, 0, 1) };
+    """)
+    Script(page, [TONE.tobytes(), "done"])
+    visit(page, server)
+    speak(page, "A tone.")
+    expect(page.locator("#status")).to_have_text("Finished")
+    audio_ms, sound_ms = first_audio_and_sound_ms(page)
+    assert sound_ms >= audio_ms
 
 
 def test_markup_in_the_text_stays_text(page, server):
