@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from tests.models.higgs.tiny import write_checkpoint
+from tests.serving import PATIENCE_S
 
 CONFIG = Path(__file__).parents[2] / "configs" / "ray-serve.yaml"
 AUTOSCALING = {"min_replicas": 1, "max_replicas": 2, "target_ongoing_requests": 3, "upscale_delay_s": 0}
@@ -37,6 +38,8 @@ def cluster(tmp_path_factory):
     # The session's folder needs a short path, as Unix sockets go in it.
     with tempfile.TemporaryDirectory() as session, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        for check in ("READY", "HEALTH"):  # a busy machine must not fail them
+            patch.setenv(f"RAY_SERVE_PROXY_{check}_CHECK_TIMEOUT_S", str(PATIENCE_S))
         patch.setenv("STREAMTTS_API_KEY", "open-sesame")  # for the replicas, and for the SDK
         context = ray.init("local", num_cpus=5, include_dashboard=False, object_store_memory=1 << 27, _temp_dir=session)
         try:

@@ -83,6 +83,7 @@ async def test_both_replicas_serve_websocket_turns(replicas):
 
     for replica in replicas:
         assert ask(replica, turns_spoken)
+        assert ask(replica, lambda _: os.nice(0)) == os.nice(0)
 
 
 def test_the_http_routes_are_those_of_a_plain_server(replicas):

@@ -149,6 +149,13 @@ async def connect_deaf(server):
         yield wire
 
 
+def hide_slow_steps(server, monkeypatch):
+    """After slow steps the vocoder waits for more frames, which never come if the test is holding them back."""
+    policy = server.pipeline.vocoder._policy
+    margins = policy.margins
+    monkeypatch.setattr(policy, "margins", lambda timings, streams: margins(Timings(), streams))
+
+
 class Gate:
     """Holds the engine at its next step while shut, so that a test decides the order of things, not the clock."""
 
@@ -167,10 +174,7 @@ class Gate:
             return step(*arguments)
 
         monkeypatch.setattr(server.pipeline.family.lm, "step", gated)
-        # After slow steps the vocoder waits for more frames, which a shut gate never gives. So it is told of none.
-        policy = server.pipeline.vocoder._policy
-        margins = policy.margins
-        monkeypatch.setattr(policy, "margins", lambda timings, streams: margins(Timings(), streams))
+        hide_slow_steps(server, monkeypatch)
 
     def allow(self, steps):
         with self._changed:

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from streamtts.device.startup import default_voice
 from streamtts.session.waiting import Pace
 from tests.models.qwen3 import cases
-from tests.server.wire import PATIENT, connect
+from tests.server.wire import PATIENT, connect, hide_slow_steps
 from tests.serving import serving
 
 FRAME = 1920
@@ -70,7 +70,8 @@ async def test_a_turns_audio_equals_the_makers(server_of, recorded, name):
 async def test_a_sentence_that_starts_on_its_first_word_sounds_as_it_does_when_sent_whole(server_of, monkeypatch):
     monkeypatch.setattr(Pace, "outruns", lambda *_: True)
     first, *rest = ["user", "to", "the", "voice", "to", "the", "12."]
-    async with connect(server_of("1.7B-CustomVoice", "always")) as wire:
+    hide_slow_steps(server := server_of("1.7B-CustomVoice", "always"), monkeypatch)
+    async with connect(server) as wire:
         whole, turn = await wire.speak(" ".join([first, *rest])), await wire.start(f"{first} ", end=False)
         await wire.until("audio", turn)
         for word in rest:
