@@ -64,7 +64,13 @@ def speak(page, text):
     page.get_by_role("button", name="Speak").click()
 
 
+def sent_until(page, script, type, count=1):
+    while sum(message["type"] == type for message in script.received) < count:
+        page.evaluate("0")  # Playwright hands over the socket's messages only while it is being called.
+    return [message.get("text", message["type"]) for message in script.received]
+
+
 def stop_the_clock(page):
-    """Timers then fire only in `page.clock.run_for`."""
+    """Timers then fire only in `page.clock.run_for`, so a test must first see that the page has set them."""
     page.clock.install(time=0)
     page.clock.pause_at(3600)

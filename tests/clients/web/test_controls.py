@@ -5,7 +5,7 @@ import wave
 import httpx
 import pytest
 
-from tests.clients.web.driving import RATE, TONE, Script, expect, speak, stop_the_clock, visit
+from tests.clients.web.driving import RATE, TONE, Script, expect, sent_until, speak, stop_the_clock, visit
 from tests.models.higgs.tiny import write_checkpoint
 from tests.serving import serving
 
@@ -153,6 +153,7 @@ def test_a_server_that_does_not_answer_is_reported_and_connected_to_again(page, 
     stop_the_clock(page)
     visit(page, server)
     speak(page, "One.")
+    sent_until(page, script, "end")
     expect(page.locator("#status")).to_have_text("Waiting for audio")
     page.clock.run_for(5000)
     expect(page.locator("#status")).to_have_text("The server is not answering")

@@ -1,6 +1,6 @@
 """The demo page's "As you type": words leave the box as they are sent, each once and whole."""
 
-from tests.clients.web.driving import TONE, Script, expect, stop_the_clock, visit
+from tests.clients.web.driving import TONE, Script, expect, sent_until, stop_the_clock, visit
 from tests.fake import NANO_LIKE, fake_server
 
 
@@ -23,12 +23,6 @@ def act(page, *actions):
         else:
             for key in action:
                 page.keyboard.press(key)
-
-
-def sent_until(page, script, type, count=1):
-    while sum(message["type"] == type for message in script.received) < count:
-        page.evaluate("0")  # Playwright hands over the socket's messages only while it is being called.
-    return [message.get("text", message["type"]) for message in script.received]
 
 
 def test_each_word_leaves_the_box_for_the_transcript_once_and_whole(page, server):
