@@ -83,7 +83,7 @@ class FakeModel:
         self.info, self.render, self.reason = replace(INFO, **info or {}), render, "stop"
         built_in = enumerate(("default", "fast", "slow"))
         self.voices = {name: VoicePrompt("Hello.", np.full((300, 1), code)) for code, name in built_in} | (voices or {})
-        self.on_step = self.on_failure = lambda value: None
+        self.on_step = self.on_failure = self.on_seats = lambda value: None
         # All that it was asked for. A growing request gains the text of each feed.
         self.requests, self.feeds, self.clips = [], [], []
         self.steps, self.allowed_steps = 0, math.inf

@@ -31,9 +31,9 @@ class EngineConfig(Section, frozen=True, kw_only=True):
     # None takes it on an accelerator only: a CPU has nothing to overlap, and would hear each frame a step late.
     lookahead: bool | None = None
 
-    def prefill_positions(self, slots: int) -> int:
+    def prefill_positions(self, rows: int) -> int:
         """Prompts must enter as fast as segments end, or a large batch stays empty while requests wait."""
-        return self.prefill_chunk or max(256, 2 * slots)
+        return self.prefill_chunk or max(256, 2 * rows)
 
 
 class VocoderConfig(Section, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """The event loop's handle on the actors: segments in, audio out."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,13 +16,14 @@ from streamtts.device.actors.mailbox import LoopMailbox
 from streamtts.device.actors.supervisor import Supervisor
 from streamtts.device.encoder.actor import EncodeJob, Encoder
 from streamtts.device.engine.actor import Engine
-from streamtts.device.engine.messages import Drop, Grown
+from streamtts.device.engine.messages import Drop, Grown, Seats
 from streamtts.device.requests import RequestMaker
+from streamtts.device.seats import SeatMeter
 from streamtts.device.vocoder.actor import Delivery, Vocoder
 from streamtts.link.calls import Job
 from streamtts.link.errors import SpeechError, as_speech_error
 from streamtts.link.messages import Failed
-from streamtts.link.speech import Encoded, Ending, Feed, SegmentRequest, Stats, VoicePrompt
+from streamtts.link.speech import Audio, Encoded, Ending, Feed, SegmentRequest, Stats, VoicePrompt
 from streamtts.models.family import Family
 from streamtts.ops.graphs import GraphRunner
 
@@ -50,19 +52,24 @@ class Pipeline:
         self.voices: dict[str, VoicePrompt | None] = {"default": None, **self.family.voices}
         stats, turn_positions = self.engine.stats, int(USUAL_SEGMENT_S * self.family.frames_per_second)
         turns = min(stats.slots, max(1, stats.kv_positions // turn_positions))
-        # A rule of thumb for how many segments can be spoken at once.
-        self.capacity = min(turns, 4 * usable_cores()) if self.device.type == "cpu" else turns
+        # Rules of thumb for how many segments can be held, and how many of those spoken at once.
+        self.slots = min(turns, 4 * usable_cores()) if self.device.type == "cpu" else turns
+        self.capacity = min(self.slots, engine.scheduler.max_rows)
         self.on_step: Callable[[float], None] = lambda seconds: None
         self.on_failure: Callable[[str], None] = lambda cause: None
+        self.on_seats: Callable[[int], None] = lambda seats: None
         self._ids = itertools.count()
         self._jobs: dict[int, Job] = {}
         self._unstarted: set[int] = set()  # growing segments that have too little text for the engine
+        self._speaking: dict[int, float] = {}  # the speed of each live segment that has all its text
+        self._meter: SeatMeter | None = None
         self._supervisor: Supervisor | None = None
         self._cause = ""
 
     def start(self) -> None:
         self.engine.outbox, self.engine.on_step = self.vocoder.inbox, lambda seconds: self.on_step(seconds)
         self.vocoder.outbox = self._encoder.outbox = LoopMailbox(self._deliver)
+        self.vocoder.on_sounded = self.engine.inbox.put
         self._supervisor = Supervisor(self._fail)
         self._supervisor.start(self.engine, self._thread_setting(self.engine.runner.graphs))
         self._supervisor.start(self.vocoder, self._thread_setting(self.vocoder.decoder.graphs))
@@ -72,6 +79,11 @@ class Pipeline:
         """From now on, an actor that is stuck for `hang_timeout_s` is a failure."""
         assert self._supervisor
         self._supervisor.watch(self.config.hang_timeout_s)
+
+    def set_seats(self, seats: int, *, follows_device: bool) -> None:
+        """With `follows_device`, this is only the first count, and `on_seats` is told of the later ones."""
+        self.engine.inbox.put(Seats(seats))
+        self._meter = SeatMeter(seats, self.slots, time.monotonic()) if follows_device else None
 
     async def stop(self) -> None:
         self._end_all("the server is stopping")
@@ -86,6 +98,7 @@ class Pipeline:
         first = self._request(segment_id, request, max_frames)
         segment = self._open(segment_id)
         segment.feed = partial(self._feed, segment_id, request)
+        self._count_as_speaking(segment_id, request)
         if first:
             self.engine.inbox.put(first)
         else:
@@ -106,10 +119,10 @@ class Pipeline:
     def _feed(self, segment_id: int, request: SegmentRequest, feed: Feed) -> None:
         if segment_id not in self._jobs:
             return
+        request = replace(request, text=feed.text, layout="live" if feed.is_last else "growing")
+        self._count_as_speaking(segment_id, request)
         try:
-            grown = self._request(
-                segment_id, replace(request, text=feed.text, layout="live" if feed.is_last else "growing")
-            )
+            grown = self._request(segment_id, request)
         except Exception as error:
             return self._deliver([Delivery(segment_id, as_speech_error(error))])
         if grown and segment_id in self._unstarted:
@@ -117,6 +130,20 @@ class Pipeline:
             self.engine.inbox.put(grown)
         elif grown:
             self.engine.inbox.put(Grown(segment_id, grown.prompt, grown.max_steps))
+
+    def _count_as_speaking(self, segment_id: int, request: SegmentRequest) -> None:
+        if request.layout != "growing" and not request.is_background:
+            self._measure([])
+            self._speaking[segment_id] = request.speed
+
+    def _measure(self, deliveries: list[Delivery]) -> None:
+        if meter := self._meter:
+            before, speed = meter.seats, self._speaking.get
+            samples = sum(len(x.event.samples) / speed(x.id, 1) for x in deliveries if isinstance(x.event, Audio))
+            meter.record(len(self._speaking), samples / self.info.sample_rate, time.monotonic())
+            if meter.seats != before:
+                self.engine.inbox.put(Seats(meter.seats))
+                self.on_seats(meter.seats)
 
     async def _encode(self, samples: np.ndarray, speech: VoicePrompt | None) -> VoicePrompt:
         with self._open(clip_id := next(self._ids)) as job:
@@ -137,16 +164,19 @@ class Pipeline:
 
     def _cancel(self, segment_id: int) -> None:
         self._unstarted.discard(segment_id)
+        self._speaking.pop(segment_id, None)
         if self._jobs.pop(segment_id, None):
             for actor in (self.engine, self.vocoder, self._encoder):
                 actor.inbox.put(Drop(segment_id))
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
+        self._measure(deliveries)
         for delivery in deliveries:
             if segment := self._jobs.get(delivery.id):
                 event = delivery.event
                 if isinstance(event, Ending | Encoded):
                     del self._jobs[delivery.id]
+                    self._speaking.pop(delivery.id, None)
                 elif isinstance(event, SpeechError):
                     self._cancel(delivery.id)  # if the vocoder failed it, the engine does not know
                 segment.deliver(Failed(event.code, event.message) if isinstance(event, SpeechError) else event)

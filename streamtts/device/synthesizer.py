@@ -21,6 +21,8 @@ class Synthesizer(Protocol):
     on_step: Callable[[float], None]
     # Called with the cause once an actor has died or hung. Every segment fails from then on.
     on_failure: Callable[[str], None]
+    # Called with the device's new count of seats.
+    on_seats: Callable[[int], None]
 
     def check(self, request: SegmentRequest) -> None:
         """Refuses a request that `speak` would refuse."""

@@ -14,7 +14,7 @@ from streamtts.config import Config
 from streamtts.launch.process import GIL_SWITCH_S, become_child, exit_now, freeze_heap
 from streamtts.link.channel import Channel
 from streamtts.link.errors import StartupError
-from streamtts.link.messages import Quit, Serving, ToDevice
+from streamtts.link.messages import Quit, Recount, Serving, ToDevice
 
 log = logging.getLogger("streamtts.device")
 
@@ -47,6 +47,7 @@ async def _serve(config: Config, parent: Channel, listener: socket.socket) -> No
 
     async with running(config, load_pipeline(config)) as device:
         device.pipeline.on_failure = fail
+        device.pipeline.on_seats = lambda seats: parent.send(Recount(seats))
         freeze_heap()
         sys.setswitchinterval(GIL_SWITCH_S)
         parent.send(device.description)

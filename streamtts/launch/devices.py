@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import socket
 from contextlib import suppress
 from functools import partial
@@ -14,7 +13,7 @@ from streamtts.config import Config
 from streamtts.launch.child import BACKOFF_S, Child
 from streamtts.link.calls import Line
 from streamtts.link.errors import SpeechError, StartupError
-from streamtts.link.messages import Description
+from streamtts.link.messages import Description, Recount
 from streamtts.parent.host import Parent
 from streamtts.parent.roster import Member
 
@@ -27,7 +26,7 @@ IDLE_S = 0.25
 
 
 class DeviceKeeper:
-    """One entry of `device`. Its config names that device alone."""
+    """One entry of `device`. Its config names that device alone, and has its share of the turns."""
 
     description: Description
     _child: Child
@@ -57,9 +56,7 @@ class DeviceKeeper:
 
     def join(self, parent: Parent) -> None:
         """Serves the fronts from now on, and is started again if it ends."""
-        turns, count = parent.config.limits.turns, len(parent.config.devices)
-        seats = math.ceil(turns / count) if turns else self.description.seats
-        self._member = Member(self.index, Line(self._child.send), str(self._path), seats)
+        self._member = Member(self.index, Line(self._child.send), str(self._path), self.description.seats)
         parent.metrics.add_process(f"device-{self.index}", self._child.pid)
         parent.add_device(self._member)
         self._child.watch(partial(parent.inspect, self._member), self.config.timeouts.frozen_s)
@@ -95,8 +92,11 @@ class DeviceKeeper:
             await self._child.end()
 
     async def _serve(self, parent: Parent) -> None:
-        async for reply in self._child:
-            self._member.line.receive(reply)
+        async for message in self._child:
+            if isinstance(message, Recount):
+                parent.recount(self._member, message.seats)
+            else:
+                self._member.line.receive(message)
         parent.remove_device(self.index)
         log.error("device %d is lost, as %s; starting it again", self.index, await self._child.end())
         self._member.line.lose()

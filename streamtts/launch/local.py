@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from streamtts.config import Config
 from streamtts.device.host import Device, DeviceCalls
@@ -17,7 +18,8 @@ from streamtts.parent.roster import Member
 def local_parent(config: Config, device: Device, path: str = "") -> Iterator[Parent]:
     """A device cannot be started again within a process, so its failure closes the server."""
     parent = Parent(config, [device.description])
-    parent.add_device(Member(0, _line_to(device), path, parent.description.seats))
+    parent.add_device(member := Member(0, _line_to(device), path, parent.description.seats))
+    device.pipeline.on_seats = partial(parent.recount, member)
     device.pipeline.on_failure = lambda cause: parent.close(drain=False, failure=cause)
     try:
         yield parent

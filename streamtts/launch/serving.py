@@ -1,6 +1,7 @@
 """A server of several processes: this one as the parent, one for each device, and the fronts."""
 
 import asyncio
+import math
 import socket
 import subprocess
 import sys
@@ -41,9 +42,10 @@ def plan(config: Config) -> Config:
 async def serve(config: Config, listener: socket.socket, on_ready: Callable[[Parent, Roll], None]) -> Parent:
     """Returns once the parent has closed and every process has stopped."""
     threads = config.cpu_threads or default_threads(len(config.devices))
+    limits = replace(config.limits, turns=config.limits.turns and math.ceil(config.limits.turns / len(config.devices)))
     with tempfile.TemporaryDirectory(prefix="streamtts-") as folder:  # which only this user can enter
         keepers = [
-            DeviceKeeper(index, replace(config, device=name, cpu_threads=threads), Path(folder))
+            DeviceKeeper(index, replace(config, device=name, cpu_threads=threads, limits=limits), Path(folder))
             for index, name in enumerate(config.devices)
         ]
         starting = [asyncio.create_task(keeper.start(keeper.config)) for keeper in keepers]

@@ -185,6 +185,12 @@ class Description(_Message):
     commit: str = ""
 
 
+class Recount(_Message):
+    """The device can keep this many turns gapless, judging by the last seconds."""
+
+    seats: int
+
+
 # What else the parent tells a front.
 
 
@@ -217,5 +223,5 @@ class Closing(_Message):
 
 
 ToDevice = Call | More | Abort
-ToParent = Call | Abort | Reply | Report | Held | Serving | Drained | Quit | Description
+ToParent = Call | Abort | Reply | Report | Held | Serving | Drained | Quit | Description | Recount
 ToFront = Call | Abort | Reply | Held | Description | DeviceUp | DeviceLeaving | DeviceDown | Reconfigure | Closing

@@ -15,8 +15,9 @@ class Admission:
     """A turn holds a seat while it speaks or its listener still has speech to hear, not while it is merely open."""
 
     def __init__(self, config: Config, seats: int) -> None:
-        """`seats` are those of all the devices."""
+        """`seats` are those that all the devices start with."""
         limits, self._timeouts, self._all_seats = config.limits, config.timeouts, seats
+        self._most_seats = limits.turns
         queue_depth = seats if limits.queued_turns is None else limits.queued_turns
         self.sockets = SharedPlaces(limits.sockets, "sockets are open (limits.sockets)")
         self.turns = SharedPlaces(limits.open_turns, "turns are open (limits.open_turns)")
@@ -40,8 +41,9 @@ class Admission:
     def set_devices(self, serving: list[Member]) -> None:
         self._devices = serving
         if serving:
+            seats = sum(device.seats for device in serving)
             for places in (self.seats, self.background):
-                places.resize(min(self._all_seats, sum(device.seats for device in serving)))
+                places.resize(min(self._most_seats or seats, seats))
             self._has_device.set()
         else:
             self._has_device.clear()

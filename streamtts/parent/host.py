@@ -47,6 +47,10 @@ class Parent:
         self.devices[member.index] = member
         self._announce(messages.DeviceUp(member.index, member.path))
 
+    def recount(self, member: Member, seats: int) -> None:
+        member.seats = seats
+        self._count_seats()
+
     def retire_device(self, index: int) -> None:
         if member := self.devices.get(index):
             member.line.is_serving = False
@@ -108,6 +112,9 @@ class Parent:
 
     def _announce(self, message: messages.ToFront) -> None:
         self.tell_fronts(message)
+        self._count_seats()
+
+    def _count_seats(self) -> None:
         self.admission.set_devices([member for member in self.devices.values() if member.line.is_serving])
 
 

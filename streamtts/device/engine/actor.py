@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamtts.device.actors.actor import Actor
-from streamtts.device.engine.messages import Drawn, Drop, Grown, Opened, Request, StepOutput
+from streamtts.device.engine.messages import Drawn, Drop, Grown, Opened, Request, Seats, Sounded, StepOutput, ToEngine
 from streamtts.device.engine.runner import Flight, Runner
 from streamtts.device.engine.scheduler import Batch, Scheduler
 from streamtts.link.speech import Stats
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 HEAD_START_S = 0.0015
 
 
-class Engine(Actor[Request | Grown | Drop, StepOutput]):
+class Engine(Actor[ToEngine, StepOutput]):
     name = "engine"
 
     def __init__(self, scheduler: Scheduler, runner: Runner, lookahead: bool) -> None:
@@ -30,15 +30,19 @@ class Engine(Actor[Request | Grown | Drop, StepOutput]):
         self._opened: list[Opened] = []
         self._publish_stats()
 
-    def receive(self, message: Request | Grown | Drop) -> None:
-        if isinstance(message, Drop):
-            self.scheduler.abort(message.id)
-        elif isinstance(message, Grown):
-            if sequence := self.scheduler.grow(message):
+    def receive(self, message: ToEngine) -> None:
+        match message:
+            case Request():
+                self._opened.append(Opened(message.id, message.dry_at_s, message.speed, message.prompt.lead_in))
+                self.scheduler.submit(message)
+            case Grown() if sequence := self.scheduler.grow(message):
                 self.runner.admit(sequence)
-        else:
-            self._opened.append(Opened(message.id, message.dry_at_s, message.speed, message.prompt.lead_in))
-            self.scheduler.submit(message)
+            case Sounded():
+                self.scheduler.sounded(message.id, message.frames + self.runner.lm.delay_steps, message.dry_at_s)
+            case Drop():
+                self.scheduler.abort(message.id)
+            case Seats():
+                self.scheduler.seats = message.count
 
     def work(self) -> bool:
         self._admit()
@@ -87,6 +91,7 @@ class Engine(Actor[Request | Grown | Drop, StepOutput]):
         now_s = time.monotonic()
         output.step_s, self._resolved_at_s = now_s - max(flight.launched_at_s, self._resolved_at_s), now_s
         self.on_step(output.step_s)
+        self.scheduler.record_step(output.step_s)
         # A sequence that ended while this step was in flight has a row in it, which is dropped.
         kept = [row for row, valid in enumerate(result.valid) if valid and not sequences[row].over]
         output.ids, output.frames = [sequences[row].request.id for row in kept], result.frames.take(kept, 0)

@@ -40,6 +40,23 @@ class Drop(Struct):
     id: int
 
 
+class Sounded(Struct):
+    """From the vocoder: a request's first sound has been sent. With it, its first `frames` last until `dry_at_s`."""
+
+    id: int
+    frames: int
+    dry_at_s: float
+
+
+class Seats(Struct):
+    """How many turns the server lets speak on this device."""
+
+    count: int
+
+
+ToEngine = Request | Grown | Drop | Sounded | Seats
+
+
 class Opened(Struct):
     id: int
     dry_at_s: float | None

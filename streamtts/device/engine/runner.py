@@ -22,7 +22,8 @@ from streamtts.device.engine.backbones.base import MAX_PADDING, Backbone
 from streamtts.device.engine.probe import Probe
 from streamtts.device.engine.prompts import Prompts
 from streamtts.device.engine.randomness import fill_uniform
-from streamtts.device.engine.scheduler import Batch, Sequence
+from streamtts.device.engine.scheduler import Batch
+from streamtts.device.engine.sequence import Sequence
 from streamtts.device.engine.transfers import OUTPUT_SCALARS, ROW_SCALARS, OutputFields, RowFields, TokenFields
 from streamtts.models.family import Family, Rows, Step
 from streamtts.models.prompt import IN_PROMPT, NO_TEXT
@@ -68,15 +69,17 @@ class Runner:
         backbone: Backbone,
         graphs: GraphRunner,
         slots: int,
+        max_rows: int,
         prefill_chunk: int,
         probe: Probe | None = None,
     ) -> None:
         self.lm, self._codec, self.backbone, self.graphs = family.lm, family.codec, backbone, graphs
         self._slots, self._probe = slots, probe
         like, device = self.lm.stacks[0].norm.gain, graphs.device
-        most_tokens = slots + prefill_chunk
-        self.row_buckets = batch_buckets(slots) if graphs.enabled else []
-        self.token_buckets = batch_buckets(most_tokens if backbone.graphs_prefill else slots) if graphs.enabled else []
+        most_tokens = max_rows + prefill_chunk
+        self.row_buckets = batch_buckets(max_rows) if graphs.enabled else []
+        graphed_tokens = most_tokens if backbone.graphs_prefill else max_rows
+        self.token_buckets = batch_buckets(graphed_tokens) if graphs.enabled else []
         # Each slot's next input, then scratch slots for padding rows, then this step's prefill chunks.
         self._staging = slots + MAX_PADDING
         self._inputs = like.new_zeros(self._staging + prefill_chunk, self.lm.input_width)

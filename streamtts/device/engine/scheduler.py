@@ -1,4 +1,4 @@
-"""Chooses who runs in each step, and owns the slots. No torch.
+"""Owns the slots, and makes each step's batch from the rows that `policy.py` chooses. No torch.
 
 It runs between two steps of the device, so no admission looks through all the waiting or all the running.
 """
@@ -9,43 +9,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from streamtts.device.engine import background
+from streamtts.device.engine import policy
 from streamtts.device.engine.backbones.base import KVCache
 from streamtts.device.engine.messages import Ended, Grown, Outcome, Request
+from streamtts.device.engine.sequence import Sequence
 
 # A new turn is served like a stream that has this much audio left.
 NEW_TURN_LEAD_S = 0.5
 # A GPU's matrix products are priced by the block of tokens: on an H100, 320 cost nearly what 512 do. So in a large
 # batch, prompts wait a little for each other rather than open a block that they would leave mostly empty.
 TOKEN_BLOCK, WORTH_A_BLOCK, LONGEST_GATHER_S = 256, 192, 0.025
-
-
-@dataclass(eq=False, slots=True)
-class Sequence:
-    request: Request
-    slot: int
-    prompt_length: int
-    # Positions and steps that have been launched, which may be one step ahead of what has been resolved.
-    fed: int
-    steps: int = 0
-    in_flight: int = 0
-    over: bool = False
-    admitted_at_s: float = 0.0
-    step_limit: int = 0
-
-    @property
-    def is_background(self) -> bool:
-        return self.request.is_background
-
-    @property
-    def dry_at_s(self) -> float:
-        """When its listener will have heard all that it has made so far."""
-        return (self.request.dry_at_s or self.admitted_at_s) + self.steps * self.request.step_audio_s
-
-    def update_step_limit(self) -> None:
-        """Each step after the first takes an id of live text. While that is growing, the next may not have come."""
-        prompt, max_steps = self.request.prompt, self.request.max_steps
-        self.step_limit = min(max_steps, 1 + len(prompt.live_ids)) if prompt.layout == "growing" else max_steps
+# How much of the remembered step time is kept at each new one.
+FADE = 0.8
 
 
 @dataclass
@@ -75,9 +50,12 @@ class Scheduler:
         prefill_chunk: int,
         prefix_cache: bool = True,
         clock: Callable[[], float] = time.monotonic,
+        max_rows: int | None = None,
     ) -> None:
+        """A step has at most `max_rows`. Any other slots are for segments that sit out."""
         self._cache, self._prefill_chunk, self._prefix_cache, self._now_s = cache, prefill_chunk, prefix_cache, clock
         self.slots, self.free_slots = slots, list(reversed(range(slots)))
+        self.max_rows, self.seats = max_rows or slots, slots
         self.waiting: dict[int, Request] = {}
         self.running: dict[int, Sequence] = {}
         # These three may still hold requests that have left, which are dropped when they are next met.
@@ -86,8 +64,8 @@ class Scheduler:
         self._decoding: list[Sequence] = []
         self.prefix_hits = self.prefix_misses = 0
         self._ended: list[Ended] = []
-        self._batched_at_s = 0.0
-        self._background = 0  # of the running
+        self._batched_at_s = self._step_s = 0.0
+        self._background = self._spare = 0  # of the running
 
     def submit(self, request: Request) -> None:
         self.waiting[request.id] = request
@@ -103,6 +81,15 @@ class Scheduler:
             sequence.update_step_limit()
         return sequence
 
+    def sounded(self, request_id: int, steps: int, dry_at_s: float) -> None:
+        """The listener has been sent the audio of this many steps, which lasts until then."""
+        if (sequence := self.running.get(request_id)) and not sequence.is_background:
+            sequence.has_sounded = True
+            sequence.dry_at_s = dry_at_s + (sequence.steps - steps) * sequence.request.step_audio_s
+
+    def record_step(self, seconds: float) -> None:
+        self._step_s += (1 - FADE) * (seconds - self._step_s)
+
     def abort(self, request_id: int, outcome: Outcome = "cancelled", cause: str = "") -> None:
         if self.waiting.pop(request_id, None):
             self._ended.append(Ended(request_id, outcome, cause=cause))
@@ -110,10 +97,11 @@ class Scheduler:
             self.end(self.running[request_id], outcome, cause)
 
     def next_waiting(self) -> Request | None:
-        """Whoever will run dry first, if there is a slot and the next step can start to prefill it."""
+        """Whoever will run dry first, if there is a slot and a row, and the next step can start to prefill it."""
         while self._deadlines and self._deadlines[0][1] not in self.waiting:
             heapq.heappop(self._deadlines)
-        if not (self.waiting and self.free_slots and self._backlog() < self._prefill_chunk):
+        has_row = len(self.running) - self._spare < self.max_rows
+        if not (self.waiting and self.free_slots and has_row and self._backlog() < self._prefill_chunk):
             return None
         request = self.waiting[self._deadlines[0][1]]
         return request if not request.is_background or self._has_room_for_background() else None
@@ -130,27 +118,28 @@ class Scheduler:
         self.prefix_hits += cached > 0
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
-        sequence.admitted_at_s = self._now_s()
+        sequence.admitted_at_s, sequence.is_background = self._now_s(), request.is_background
+        sequence.dry_at_s = request.dry_at_s or sequence.admitted_at_s
         self._background += request.is_background
         sequence.update_step_limit()
         self._prefilling.append(sequence)
         return sequence
 
     def next_batch(self) -> Batch | None:
-        """Every live sequence that is decoding and has its text runs in every step, so prefill cannot starve it."""
-        self._decoding = [s for s in self._decoding if not s.over]
-        decoding = [s for s in self._decoding if s.steps < s.step_limit]
-        if self._background and (allowed := background.allowed_rows(self.running.values(), self._now_s())):
-            decoding = [s for s in decoding if not s.is_background] + [s for s in decoding if s.is_background][:allowed]
+        self._decoding, now_s = [s for s in self._decoding if not s.over], self._now_s()
+        ready = [s for s in self._decoding if s.steps < s.step_limit]
+        decoding, self._spare = policy.choose(ready, self._load(), now_s)
         count, budget = len(decoding), self._prefill_budget(len(decoding))
         batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
         for row, sequence in enumerate(decoding):
             if sequence.steps <= len(live_ids := sequence.request.prompt.live_ids):
                 batch.texts[row] = live_ids[sequence.steps - 1]
+            if sequence.has_sounded:
+                sequence.dry_at_s = max(sequence.dry_at_s, now_s) + sequence.request.step_audio_s
             sequence.fed += 1
             sequence.steps += 1
         for sequence in self._prefilling:
-            if budget and not sequence.over:
+            if budget and not sequence.over and len(batch.sequences) < self.max_rows:
                 length = min(budget, sequence.prompt_length - sequence.fed)
                 budget -= length
                 batch.sequences.append(sequence)
@@ -198,11 +187,16 @@ class Scheduler:
             raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
 
     def _has_room_for_background(self) -> bool:
-        allowed = background.allowed_rows(self.running.values(), self._now_s())
-        has_room = background.may_start(
-            len(self.free_slots), self.slots, self._cache.positions_used, self._cache.positions
-        )
-        return has_room and (allowed is None or self._background < allowed)
+        rows = policy.background_rows(self.running.values(), self.max_rows, self._now_s())
+        return self._held_share() < policy.BACKGROUND_SHARE and self._background < rows
+
+    def _held_share(self) -> float:
+        return max(len(self.running) / self.slots, self._cache.positions_used / self._cache.positions)
+
+    def _load(self) -> policy.Load:
+        held_share = max(self._held_share(), (len(self.running) - self._background) / self.seats)
+        prompts, tokens = sum(not s.over for s in self._prefilling), min(self._backlog(), self._prefill_chunk)
+        return policy.Load(self.max_rows, prompts, tokens, self._step_s, held_share >= policy.CROWDED)
 
     def _backlog(self) -> int:
         return sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)

@@ -108,7 +108,7 @@ def _speak(
     steps = min(int(LONGEST_S * family.frames_per_second) + lm.delay_steps, lm.context - longest)
     backbone = NativeBackbone(lm.stacks, lm.context, slots, slots * (longest + steps + PAGE))
     probe, scheduler = Probe(lm, backbone, slots, all_heads(lm)), Scheduler(backbone, slots, PREFILL_CHUNK)
-    runner = Runner(family, backbone, GraphRunner(device, 0), slots, PREFILL_CHUNK, probe)
+    runner = Runner(family, backbone, GraphRunner(device, 0), slots, slots, PREFILL_CHUNK, probe)
     for i, prompt in enumerate(prompts):
         request = Request(id=i, prompt=prompt, max_steps=steps, word_times=True, random_key=i, sampling=lm.sampling)
         scheduler.submit(request)

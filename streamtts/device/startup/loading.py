@@ -62,11 +62,11 @@ def _load_on(config: PipelineConfig, device: torch.device) -> Pipeline:
         checkpoint = _placed_checkpoint(config, placement)
         family = _build_family(config, checkpoint)
         heads = _text_heads(config, family, device)
-        slots = config.engine.max_batch or _default_slots(device, budget_bytes)
+        max_rows, slots = _rows_and_slots(config, device, budget_bytes)
         vocoder = _build_vocoder(config, family, checkpoint, slots)
         encoder = Encoder(family, _graph_runner(config, device))
         positions = _kv_positions(config, family, device, slots, budget_bytes)
-        engine = build_engine(config, family, device, slots, positions, heads)
+        engine = build_engine(config, family, device, slots, positions, heads, max_rows)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -101,17 +101,24 @@ def _build_family(config: PipelineConfig, checkpoint: Checkpoint) -> Family:
 
 
 def build_engine(
-    config: PipelineConfig, family: Family, device: torch.device, slots: int, positions: int, heads: Sequence[Head] = ()
+    config: PipelineConfig,
+    family: Family,
+    device: torch.device,
+    slots: int,
+    positions: int,
+    heads: Sequence[Head] = (),
+    max_rows: int | None = None,
 ) -> Engine:
     build = sglang.build if config.backbone == "sglang" else NativeBackbone
     backbone: Backbone = build(family.lm.stacks, family.lm.context, slots, positions)
-    graphs, chunk = _graph_runner(config, device), config.engine.prefill_positions(slots)
+    max_rows = max_rows or slots
+    graphs, chunk = _graph_runner(config, device), config.engine.prefill_positions(max_rows)
     probe = Probe(family.lm, backbone, slots, list(heads)) if heads and isinstance(backbone, NativeBackbone) else None
-    runner = Runner(family, backbone, graphs, slots, chunk, probe)
+    runner = Runner(family, backbone, graphs, slots, max_rows, chunk, probe)
     with graphs.active():
         runner.capture()
     lookahead = device.type != "cpu" if config.engine.lookahead is None else config.engine.lookahead
-    return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache), runner, lookahead)
+    return Engine(Scheduler(backbone, slots, chunk, config.engine.prefix_cache, max_rows=max_rows), runner, lookahead)
 
 
 def _text_heads(config: PipelineConfig, family: Family, device: torch.device) -> list[Head]:
@@ -159,9 +166,11 @@ def _limit_memory(config: PipelineConfig, device: torch.device) -> int:
     return budget
 
 
-def _default_slots(device: torch.device, budget_bytes: int) -> int:
-    """Each slot keeps vocoder state, which on a small card would crowd out the KV pool."""
-    return 16 if device.type == "cpu" else 512 if budget_bytes + DRIVER_BYTES >= 40 * GB else 256
+def _rows_and_slots(config: PipelineConfig, device: torch.device, budget_bytes: int) -> tuple[int, int]:
+    """Each slot keeps vocoder state, which on a small card would crowd out the KV pool. So it has none to spare."""
+    is_large = budget_bytes + DRIVER_BYTES >= 40 * GB
+    rows = config.engine.max_batch or (16 if device.type == "cpu" else 512 if is_large else 256)
+    return rows, 2 * rows if is_large else rows
 
 
 def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:

@@ -18,8 +18,10 @@ async def running(config: Config, pipeline: Pipeline) -> AsyncIterator[Device]:
     try:
         await warm_up(pipeline)
         # With no warm-up, a measurement would time the compiler.
-        is_measured = config.warmups and not config.limits.turns
-        yield Device(pipeline, await measure_capacity(pipeline) if is_measured else pipeline.capacity)
+        is_measured = bool(config.warmups) and not config.limits.turns
+        seats = await measure_capacity(pipeline) if is_measured else config.limits.turns or pipeline.capacity
+        pipeline.set_seats(seats, follows_device=is_measured)
+        yield Device(pipeline, seats)
     finally:
         await pipeline.stop()
 

@@ -2,13 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from streamtts.device.actors.actor import Actor
-from streamtts.device.engine.messages import Drop, Ended, Opened, StepOutput
+from streamtts.device.engine.messages import Drop, Ended, Opened, Sounded, StepOutput
 from streamtts.device.vocoder.decoder import Decode, Excerpt, StreamDecoder
 from streamtts.device.vocoder.policy import MAX_ROWS, ChunkPolicy
 from streamtts.device.vocoder.rescue import Rescue
@@ -48,6 +49,7 @@ class Vocoder(Actor[StepOutput | Drop, list[Delivery]]):
         self._deliveries: list[Delivery] = []
         self.stream_count = 0
         self.rescue: Rescue | None = None
+        self.on_sounded: Callable[[Sounded], None] = lambda sounded: None
 
     def receive(self, message: StepOutput | Drop) -> None:
         streams = self._watchlist.streams
@@ -209,7 +211,10 @@ class Vocoder(Actor[StepOutput | Drop, list[Delivery]]):
             if can_wait and not self._policy.can_start(stream, heard, self._watchlist.margins, now_s):
                 stream.onset = samples
                 return
-            self._watchlist.sent(stream, heard, now_s)
+            is_first = not stream.has_sounded
+            dry_at_s = self._watchlist.sent(stream, heard, now_s)
+            if is_first and not stream.ended:
+                self.on_sounded(Sounded(stream.id, stream.fed - stream.lead_in, dry_at_s))
         self._deliveries.append(Delivery(stream.id, Audio(samples, stream.attended)))
         stream.attended = []
 

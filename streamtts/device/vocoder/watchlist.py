@@ -53,9 +53,10 @@ class Watchlist:
         self._unended -= 1
         self._awake[stream.id] = stream
 
-    def sent(self, stream: Stream, samples: int, now_s: float) -> None:
-        """Only a stream that was due is sent anything, so it is awake and has no alarm to move."""
+    def sent(self, stream: Stream, samples: int, now_s: float) -> float:
+        """Returns its new `dry_at_s`. Only a stream that was due is sent anything, so it has no alarm to move."""
         stream.dry_at_s, stream.has_sounded = stream.dry_after_s(samples / self._policy.sample_rate, now_s), True
+        return stream.dry_at_s
 
     def due(self, now_s: float, in_flight: Container[Stream] = ()) -> Due:
         policy, margins, due, next_at_s = self._policy, self.margins, [], NEVER

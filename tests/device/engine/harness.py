@@ -20,11 +20,12 @@ def family_of(model="nano", kernels=True):
 
 
 class Driver:
-    def __init__(self, family, slots=4, positions=None, config=None, head=None, **engine_keys):
+    def __init__(self, family, slots=4, positions=None, config=None, head=None, max_rows=None, **engine_keys):
         config = config or PipelineConfig(engine=EngineConfig(**{"lookahead": True} | engine_keys))
         device = family.lm.stacks[0].rope.device
         self.family = family
-        self.engine = build_engine(config, family, device, slots, positions or slots * 768, [head] if head else [])
+        heads = [head] if head else []
+        self.engine = build_engine(config, family, device, slots, positions or slots * 768, heads, max_rows)
         self.engine.outbox = Mailbox()
         self.ids = itertools.count()
         self.rows, self.drawn, self.endings = defaultdict(list), defaultdict(list), {}

@@ -21,6 +21,11 @@ class Cache:
     def __init__(self, pages):
         self.pages, self.rows, self.content = Pages(pages), {}, {}
         self.share_prefix, self.release = self.pages.share_prefix, self.pages.release
+        self.positions = pages * PAGE
+
+    @property
+    def positions_used(self):
+        return self.pages.used * PAGE
 
     def admit(self, slot, length, key, prefix_length):
         if reserved := self.pages.reserve(slot, length, key, prefix_length):

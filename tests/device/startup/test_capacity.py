@@ -12,7 +12,7 @@ from streamtts.link.speech import Audio, Ending
 class Steady:
     """A pipeline whose segments last 2 s, and which makes audio at a set speed on a clock of its own."""
 
-    capacity, voices, info = 16, {"default": None}, SimpleNamespace(sample_rate=100)
+    capacity, slots, voices, info = 16, 16, {"default": None}, SimpleNamespace(sample_rate=100)
 
     def __init__(self, xrt):
         self.xrt, self.now_s, self.cancelled = xrt, 0.0, []

@@ -34,14 +34,14 @@ def test_the_kv_pool_takes_what_a_card_has_left_and_a_small_card_still_gets_one_
         positions(12)
 
 
-@pytest.mark.parametrize(("memory_gb", "slots", "chunk"), [(24, 256, 512), (40, 512, 1024), (None, 512, 1024)])
-def test_the_default_batch_and_prefill_follow_the_memory_to_use(memory_gb, slots, chunk, monkeypatch):
+@pytest.mark.parametrize(("memory_gb", "rows", "slots"), [(24, 256, 256), (40, 512, 1024), (None, 512, 1024)])
+def test_the_default_batch_and_prefill_follow_the_memory_to_use(memory_gb, rows, slots, monkeypatch):
     card = SimpleNamespace(set_device=id, memory_reserved=lambda _: 0, mem_get_info=lambda _: (80e9, 80e9))
     card.set_per_process_memory_fraction = lambda *args: None
     monkeypatch.setattr(loading, "runtime", lambda _: card)
     config, device = PipelineConfig(memory_gb=memory_gb), torch.device("cuda")
-    assert loading._default_slots(device, loading._limit_memory(config, device)) == slots
-    assert config.engine.prefill_positions(slots) == chunk
+    assert loading._rows_and_slots(config, device, loading._limit_memory(config, device)) == (rows, slots)
+    assert config.engine.prefill_positions(rows) == 2 * rows
 
 
 def test_no_more_turns_are_admitted_than_the_kv_pool_can_serve():

@@ -70,6 +70,26 @@ def test_streamed_audio_equals_a_one_pass_decode_for_any_chunking(seed):
     assert vocoder.stream_count == 0
 
 
+@pytest.mark.parametrize("silent_frames", [0, 12])
+def test_the_engine_is_told_once_how_long_the_first_sound_lasts_and_silence_does_not_count(monkeypatch, silent_frames):
+    class Level(Codec):
+        frame_shape, samples_per_frame = (1,), 1024
+
+        def decode(self, frames, chunk=None):
+            return Signal(frames.float().repeat_interleave(1024, 1), chunk)
+
+    monkeypatch.setattr("streamtts.device.vocoder.actor.time", Mock(monotonic=lambda: 100.0))
+    vocoder, told = start(codec=Level(), trims_silence=True), []
+    vocoder.on_sounded = told.append
+    send(vocoder, opened=[0])
+    for level in [0] * silent_frames + [1] * 40:
+        send(vocoder, frames={0: np.array([level])})
+        events(vocoder)
+    (sounded,) = told
+    assert sounded.frames > silent_frames
+    assert sounded.dry_at_s == pytest.approx(100 + (sounded.frames - silent_frames) * 1024 / 22050)
+
+
 @pytest.mark.parametrize("copies_are_late", [False, True])
 def test_a_full_batch_is_launched_before_the_last_is_waited_for(monkeypatch, copies_are_late):
     """One stream is cancelled in flight, and its slot goes to another. A second one ends in flight."""
