@@ -27,7 +27,7 @@ from streamtts.link.speech import Audio, Encoded, Ending, Feed, SegmentRequest, 
 from streamtts.models.family import Family
 from streamtts.ops.graphs import GraphRunner
 
-# What a segment is taken to reserve of the KV pool, reference and text included, as seconds of frames.
+# Until one is running, a segment is taken to reserve this many seconds of frames in the KV pool, its prompt included.
 USUAL_SEGMENT_S = 20
 
 
@@ -50,10 +50,9 @@ class Pipeline:
         self.frames_per_second = family.frames_per_second
         self.info, self.device = self.family.info, self._encoder.graphs.device
         self.voices: dict[str, VoicePrompt | None] = {"default": None, **self.family.voices}
-        stats, turn_positions = self.engine.stats, int(USUAL_SEGMENT_S * self.family.frames_per_second)
-        turns = min(stats.slots, max(1, stats.kv_positions // turn_positions))
-        # Rules of thumb for how many segments can be held, and how many of those spoken at once.
-        self.slots = min(turns, 4 * usable_cores()) if self.device.type == "cpu" else turns
+        slots = engine.stats.slots
+        self._most_slots = min(slots, 4 * usable_cores()) if self.device.type == "cpu" else slots
+        # A rule of thumb for how many segments can be spoken at once.
         self.capacity = min(self.slots, engine.scheduler.max_rows)
         self.on_step: Callable[[float], None] = lambda seconds: None
         self.on_failure: Callable[[str], None] = lambda cause: None
@@ -65,6 +64,13 @@ class Pipeline:
         self._meter: SeatMeter | None = None
         self._supervisor: Supervisor | None = None
         self._cause = ""
+
+    @property
+    def slots(self) -> int:
+        """How many segments the engine can hold, if each reserves as much of the KV pool as those running do."""
+        stats = self.engine.stats
+        each = stats.kv_positions_used / stats.running if stats.running else USUAL_SEGMENT_S * self.frames_per_second
+        return min(self._most_slots, max(1, int(stats.kv_positions / each)))
 
     def start(self) -> None:
         self.engine.outbox, self.engine.on_step = self.vocoder.inbox, lambda seconds: self.on_step(seconds)
@@ -83,7 +89,7 @@ class Pipeline:
     def set_seats(self, seats: int, *, follows_device: bool) -> None:
         """With `follows_device`, this is only the first count, and `on_seats` is told of the later ones."""
         self.engine.inbox.put(Seats(seats))
-        self._meter = SeatMeter(seats, self.slots, time.monotonic()) if follows_device else None
+        self._meter = SeatMeter(seats, time.monotonic()) if follows_device else None
 
     async def stop(self) -> None:
         self._end_all("the server is stopping")
@@ -140,7 +146,7 @@ class Pipeline:
         if meter := self._meter:
             before, speed = meter.seats, self._speaking.get
             samples = sum(len(x.event.samples) / speed(x.id, 1) for x in deliveries if isinstance(x.event, Audio))
-            meter.record(len(self._speaking), samples / self.info.sample_rate, time.monotonic())
+            meter.record(len(self._speaking), samples / self.info.sample_rate, self.slots, time.monotonic())
             if meter.seats != before:
                 self.engine.inbox.put(Seats(meter.seats))
                 self.on_seats(meter.seats)

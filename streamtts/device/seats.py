@@ -31,15 +31,15 @@ def next_seats(seats: int, xrt: float, speaking: float, slots: int) -> int:
 class SeatMeter:
     """Sums a window's audio, and the time for which live segments had all their text and wanted more."""
 
-    def __init__(self, seats: int, slots: int, now_s: float) -> None:
-        self.seats, self._slots = seats, slots
+    def __init__(self, seats: int, now_s: float) -> None:
+        self.seats = seats
         self._began_s = self._now_s = now_s
         self._audio_s = self._speaking_s = 0.0
 
-    def record(self, speaking: int, audio_s: float, now_s: float) -> None:
+    def record(self, speaking: int, audio_s: float, slots: int, now_s: float) -> None:
         """`speaking` has held since the last call."""
         self._speaking_s += speaking * (now_s - self._now_s)
         self._audio_s, self._now_s = self._audio_s + audio_s, now_s
         if (window_s := now_s - self._began_s) >= WINDOW_S:
-            self.seats = next_seats(self.seats, self._audio_s / window_s, self._speaking_s / window_s, self._slots)
+            self.seats = next_seats(self.seats, self._audio_s / window_s, self._speaking_s / window_s, slots)
             self._began_s, self._audio_s, self._speaking_s = now_s, 0.0, 0.0

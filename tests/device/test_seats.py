@@ -6,8 +6,9 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
-from streamtts.config.pipeline import PipelineConfig
+from streamtts.config.pipeline import EngineConfig, PipelineConfig
 from streamtts.device import pipeline as pipeline_module
 from streamtts.device.seats import WINDOW_S, SeatMeter, next_seats, seats_at
 from streamtts.device.startup.loading import load_pipeline
@@ -29,11 +30,11 @@ def test_seats_rise_on_proof_and_fall_only_at_the_limit(xrt, speaking, seats):
 @pytest.mark.parametrize("seed", range(5))
 def test_from_any_first_count_seats_find_the_device_again_after_it_slows_and_after_it_recovers(seed):
     rng, now_s = random.Random(seed), 0.0
-    meter = SeatMeter(rng.randint(1, 1000), slots=1000, now_s=now_s)
+    meter = SeatMeter(rng.randint(1, 1000), now_s)
     for limit_xrt in (1000, 300, 1000):
         for _ in range(2000):  # every seat is wanted, and a batch of 100 reaches half of the limit
             now_s += (step_s := rng.uniform(0.01, 0.03))
-            meter.record(meter.seats, step_s * limit_xrt * meter.seats / (meter.seats + limit_xrt / 10), now_s)
+            meter.record(meter.seats, step_s * limit_xrt * meter.seats / (meter.seats + limit_xrt / 10), 1000, now_s)
         assert 0.7 * limit_xrt < meter.seats < 0.85 * limit_xrt
 
 
@@ -63,6 +64,13 @@ async def test_a_pipeline_counts_audio_as_it_will_be_heard_and_tells_its_engine_
         assert scheduler.sounded.call_args_list[0].args[0] == 0
     finally:
         await pipeline.stop()
+
+
+def test_the_kv_pool_holds_more_segments_when_they_are_short():
+    pipeline = load_pipeline(PipelineConfig(device="cpu", engine=EngineConfig(kv_positions=1024)))
+    assert pipeline.slots == 2
+    pipeline.engine.stats = replace(pipeline.engine.stats, running=2, kv_positions_used=512)
+    assert pipeline.slots == 4
 
 
 async def test_the_server_admits_as_many_as_the_device_now_has_seats_for():
