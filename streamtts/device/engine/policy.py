@@ -15,6 +15,8 @@ from streamtts.device.engine.sequence import Sequence
 PRESSED_S = 0.8
 # A listener who has waited this long for a segment's first sound is late.
 LATE_S = 0.15
+# No listener counts as having more left than this. A download may be minutes ahead, and a proxy would cut it off.
+MOST_LEAD_S = 10.0
 # Steps must give a pressed listener this many seconds of audio in a second.
 LEAST_SPEED = 1.5
 # While any listener is pressed, a step has one background row for so many live ones.
@@ -39,6 +41,10 @@ class Choice(NamedTuple):
     rows: list[Sequence]
     # How many could have sat out, whether or not they do.
     spare: int
+
+
+def deadline_s(dry_at_s: float, now_s: float) -> float:
+    return min(dry_at_s, now_s + MOST_LEAD_S)
 
 
 def choose(ready: list[Sequence], load: Load, now_s: float) -> Choice:

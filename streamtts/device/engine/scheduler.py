@@ -84,8 +84,8 @@ class Scheduler:
     def sounded(self, request_id: int, steps: int, dry_at_s: float) -> None:
         """The listener has been sent the audio of this many steps, which lasts until then."""
         if (sequence := self.running.get(request_id)) and not sequence.is_background:
-            sequence.has_sounded = True
-            sequence.dry_at_s = dry_at_s + (sequence.steps - steps) * sequence.request.step_audio_s
+            unsent_s = (sequence.steps - steps) * sequence.request.step_audio_s
+            sequence.dry_at_s, sequence.has_sounded = policy.deadline_s(dry_at_s + unsent_s, self._now_s()), True
 
     def record_step(self, seconds: float) -> None:
         self._step_s += (1 - FADE) * (seconds - self._step_s)
@@ -118,8 +118,9 @@ class Scheduler:
         self.prefix_hits += cached > 0
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
-        sequence.admitted_at_s, sequence.is_background = self._now_s(), request.is_background
-        sequence.dry_at_s = request.dry_at_s or sequence.admitted_at_s
+        sequence.admitted_at_s = now_s = self._now_s()
+        sequence.is_background = request.is_background
+        sequence.dry_at_s = policy.deadline_s(request.dry_at_s or now_s, now_s)
         self._background += request.is_background
         sequence.update_step_limit()
         self._prefilling.append(sequence)

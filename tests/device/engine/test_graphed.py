@@ -56,6 +56,7 @@ def test_graphs_give_what_eager_steps_give(build, eager, graphs_prefill):
 
 def test_with_more_slots_than_rows_a_request_sits_out_and_goes_on_as_it_would_have(build, eager):
     driver = build(graphs_prefill=True, max_rows=1)
+    driver.engine.scheduler._now_s = lambda: 1.0
     assert converse(driver, first_sits_out=True) == eager
     assert list(driver.endings) == [1, 2, 0] and driver.engine.runner.graphs.eager_runs == 0
     driver.assert_all_free()

@@ -69,6 +69,17 @@ def test_the_engine_runs_at_full_speed_unless_someone_gains_by_it_not_doing_so(t
     assert rows == rows_without
 
 
+def test_a_download_that_is_far_ahead_of_real_time_is_not_left_silent_for_long():
+    simulation, frames = Simulation(silent_steps=24), []
+    download = simulation.add(1, [100] * 500)
+    for index in range(900):
+        simulation.add(20 + index / 15, [110] * 3, leaves_after_s=2.5)
+    for second in range(30, 80, 15):
+        simulation.run(second)
+        frames.append(download.frames)
+    assert download.dry_at_s > simulation.now_s + 30 and frames == sorted(set(frames))
+
+
 @pytest.mark.parametrize(("slots", "seats"), [(40, 100), (64, 40)])
 def test_segments_that_sit_out_do_not_use_up_the_slots_or_the_seats(slots, seats):
     simulation, held = Simulation(slots=slots, silent_steps=24), []
