@@ -4,7 +4,7 @@ import copy
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,7 +20,7 @@ from streamtts.device.engine.backbones.native import position_bytes
 from streamtts.device.engine.backbones.pages import PAGE
 from streamtts.device.engine.messages import Request
 from streamtts.device.engine.runner import Runner
-from streamtts.device.engine.sequence import Sequence
+from streamtts.device.engine.sequence import Sequence as Row
 from streamtts.device.startup.loading import build_engine, load_family
 from streamtts.link.errors import StartupError
 from streamtts.models.layers.transformer import Transformer
@@ -34,7 +34,7 @@ REPEATS = 50
 ATTENTIONS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
 
-def main(config: PipelineConfig, batches: list[int], context: int, shared: int, json_path: Path | None) -> None:
+def main(config: PipelineConfig, batches: Sequence[int], context: int, shared: int, json_path: Path | None) -> None:
     device, slots = pick_device(config.first_device), max(batches)
     family = load_family(config, device)
     if not 2 <= context <= family.lm.context:
@@ -62,9 +62,7 @@ def main(config: PipelineConfig, batches: list[int], context: int, shared: int, 
                 "batch": size,
                 "step_ms": 1e3 * _step_s(runner, batch, engine.lookahead),
                 "floor_ms": 1e3 * (_weight_bytes(runner, batch) + kv_bytes) / bytes_per_s,
-                "plain_ms": None
-                if config.engine.fp8
-                else 1e3 * _plain_s(list(family.lm.stacks), device, size, context),
+                "plain_ms": None if config.engine.fp8 else 1e3 * _plain_s(family.lm.stacks, device, size, context),
             }
             plain = "" if row["plain_ms"] is None else f"{row['plain_ms']:.2f}"
             print(f"{size:5} {row['step_ms']:9.2f} {row['floor_ms']:10.2f} {plain:>19}")
@@ -75,12 +73,12 @@ def main(config: PipelineConfig, batches: list[int], context: int, shared: int, 
         Path(json_path).write_text(json.dumps(report, indent=1))
 
 
-def prefill(runner: Runner, slot: int, context: int, chunk: int, shared: int = 0) -> Sequence:
+def prefill(runner: Runner, slot: int, context: int, chunk: int, shared: int = 0) -> Row:
     """Leaves the slot one position short of `context`. The first `shared` are a voice, computed by the first caller."""
     lm, length = runner.lm, context - 1
     prompt = Prompt(tokens=np.random.default_rng(slot).integers(32, size=(length, lm.prompt_columns)))
     cached = runner.backbone.admit(slot, context, b"%d" % shared, shared) or 0
-    sequence = Sequence(Request(id=slot, prompt=prompt, max_steps=1, sampling=lm.sampling), slot, length, cached)
+    sequence = Row(Request(id=slot, prompt=prompt, max_steps=1, sampling=lm.sampling), slot, length, cached)
     runner.admit(sequence)
     for start in range(cached, length, chunk):
         steps = [0] if start + chunk >= length else []
@@ -114,7 +112,7 @@ def _weight_bytes(runner: Runner, batch: scheduler.Batch) -> int:
     return sum(matrix.weight.nbytes // (1 if matrix.packed is None else 2) for matrix in matrices)
 
 
-def _plain_s(stacks: list[Transformer], device: torch.device, size: int, context: int) -> float:
+def _plain_s(stacks: Sequence[Transformer], device: torch.device, size: int, context: int) -> float:
     """The backbone alone in plain PyTorch, in a graph, over a contiguous cache: no paging, head or sampling."""
     total_s, graphs = 0.0, GraphRunner(device, len(stacks))
     with graphs.active(), sdpa_kernel(ATTENTIONS, set_priority=True):

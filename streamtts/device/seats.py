@@ -6,8 +6,8 @@ nearly as many listeners as it makes seconds of audio in a second, which may be 
 
 from streamtts.device.engine.policy import CROWDED
 
-# Shares of that speed that are promised. Turns that outnumber the slots need more to spare, as each must get far
-# enough ahead to wait for its next slot.
+# Shares of that speed that are promised. Real work may come in smaller chunks, and crosses the link. Turns that
+# outnumber the slots need more to spare, as each must get far enough ahead to wait for its next slot.
 WITH_A_SLOT_EACH, TAKING_TURNS = 0.85, 0.6
 WINDOW_S = 2.0
 

@@ -15,7 +15,7 @@ from streamtts.device.engine.sequence import Sequence
 PRESSED_S = 0.8
 # A listener who has waited this long for a segment's first sound is late.
 LATE_S = 0.15
-# No listener counts as having more left than this. A download may be minutes ahead, and a proxy would cut it off.
+# A segment starts with at most this to spare. A download may be minutes ahead, and a proxy would cut it off.
 MOST_LEAD_S = 10.0
 # Steps must give a pressed listener this many seconds of audio in a second.
 LEAST_SPEED = 1.5

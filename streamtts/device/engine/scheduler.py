@@ -119,7 +119,6 @@ class Scheduler:
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
         sequence.admitted_at_s = now_s = self._now_s()
-        sequence.is_background = request.is_background
         sequence.dry_at_s = policy.deadline_s(request.dry_at_s or now_s, now_s)
         self._background += request.is_background
         sequence.update_step_limit()

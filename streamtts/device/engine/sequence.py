@@ -18,11 +18,14 @@ class Sequence:
     over: bool = False
     admitted_at_s: float = 0.0
     step_limit: int = 0
-    is_background: bool = False
     # When its listener will have heard all that it has made. Steps add to that only once it has sounded, since how
     # many of them go to the codec's delay and to silence is not known before.
     dry_at_s: float = math.inf
     has_sounded: bool = False
+
+    @property
+    def is_background(self) -> bool:
+        return self.request.is_background
 
     def update_step_limit(self) -> None:
         """Each step after the first takes an id of live text. While that is growing, the next may not have come."""
