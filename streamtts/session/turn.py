@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Self
 
@@ -42,10 +43,15 @@ class Turn:
         self._is_background = options.is_background
         self._lease = Lease(resources, options)
         self._playout = Playout(self.started.sample_rate * SAMPLE_BYTES[options.encoding])
+        # An ended turn must be in no cycle, or hundreds would be collected at once, in a pause that is heard.
+        turn = weakref.ref(self)
+
+        def emit(event: Event) -> None:
+            if living := turn():
+                living._emit(event)
+
         # Without the clip, so that it is freed once it is encoded.
-        self._flow = Flow(
-            resources, replace(options, seed=seed, reference=None), self._lease, self._playout, self._emit
-        )
+        self._flow = Flow(resources, replace(options, seed=seed, reference=None), self._lease, self._playout, emit)
         self._is_input_open, self._is_retired = True, False
         self._has_ended = asyncio.Event()
         self._earlier: list[asyncio.Event] = []
@@ -147,6 +153,7 @@ class Turn:
             return
         self._is_retired, self._is_input_open = True, False
         self._has_ended.set()
+        del self._task, self.on_event  # both lead back to this turn
         flow, playout, report = self._flow, self._playout, self._report
         flow.speaker.close()
         self._lease.release()

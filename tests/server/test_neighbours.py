@@ -17,7 +17,17 @@ from streamtts.server.protocols.reading import MAX_VALUES
 from streamtts.session import reports
 from tests.fake import fake_server
 from tests.recordings import record
-from tests.server.vendors import cartesia, elevenlabs, http, openai, post, refusal, stream
+from tests.server.vendors import (
+    cartesia,
+    cartesia_socket,
+    elevenlabs,
+    elevenlabs_socket,
+    http,
+    openai,
+    post,
+    refusal,
+    stream,
+)
 from tests.server.wire import connect
 from tests.serving import PATIENCE_S, eventually
 
@@ -32,6 +42,33 @@ def tracing():
         yield lambda: (gc.collect(), tracemalloc.get_traced_memory())[1]
     finally:
         tracemalloc.stop()
+
+
+async def test_turns_that_have_ended_leave_nothing_of_ours_for_the_garbage_collector():
+    """It would free hundreds of them in one pause, and listeners who had just begun would run dry."""
+    text = "Your order is on its way. It will arrive <b>before</b> noon. And "
+    with fake_server() as server:
+        async with connect(server) as wire, cartesia_socket(server) as calls, elevenlabs_socket(server) as labs:
+            gc.collect()
+            gc.set_debug(gc.DEBUG_SAVEALL)
+            try:
+                await wire.speak(text)
+                await asyncio.to_thread(post, server, openai(text, response_format="mp3"))
+                await calls.send("whole", text, add_timestamps=True)
+                await calls.ending("whole")
+                await calls.send("cut", text, more=True)
+                await calls.until("cut", "chunk")
+                await calls.cancel("cut")
+                await labs.send(context_id="whole", text=text, flush=True)
+                await labs.send(context_id="whole", close_context=True)
+                await labs.until("whole", "isFinal")
+                await eventually(server.is_idle)
+                gc.collect()
+                kinds = {type(garbage) for garbage in gc.garbage}
+            finally:
+                gc.set_debug(0)
+                gc.garbage.clear()
+    assert not {kind for kind in kinds if kind.__module__.startswith("streamtts.session")}
 
 
 async def test_no_key_can_hold_every_open_turn_and_one_with_turns_holds_only_its_part():

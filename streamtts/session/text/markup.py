@@ -3,7 +3,7 @@
 import html
 import html.entities
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from streamtts.link.speech import ModelInfo
@@ -67,43 +67,7 @@ class Markup:
         self._english = english or info.letters_only
         self._in_ssml = False
         self._max_tag_chars = info.max_segment_chars // 2
-        # A Markdown link's label and a ticked task box are not tags, whatever the model's tags look like.
-        own = rf"(?:{info.tags or '(?!)'})(?<!\[[xX]\])(?!(?<=\])\()"
-        readers: list[tuple[str, str, Callable[[Match], Meaning]]] = [
-            ("[", rf"(?i)\[(?:pause|break)[:= ] ?{_DURATION}\]", lambda mark: _pause(mark, _seconds(mark))),
-            ("<[", own, self._own_tag),
-            ("[", r"(?i)\[(?:(?:short|(long)) )?pause\](?!\()", _plain_pause),
-            ("[", rf"(?i)\[(?:{_SOUND})(?: [a-z]+ly)?\](?!\()", lambda mark: " "),
-            ("(", r"\((?:laugh|chuckle|giggle|sigh|gasp|cough)s\)", lambda mark: " "),
-            # An embedded image may be megabytes long.
-            ("]", r"\]\((?=data:|https?://[^\s)]{500})", lambda mark: Hidden(_compiled(r"\)|(?=\s)"), True)),
-            ("<", r"(?i)<img\s[^<>]{0,500}?[\"']data:", lambda mark: Hidden(_compiled(">"), True)),
-            (
-                "[",
-                r"^\[[^\[\]^\n]{1,100}+\]: <?(?:\w++://|data:|[./#]++\w)",
-                lambda mark: Hidden(_compiled(r"(?=\n)"), True),
-            ),
-            ("~", r"(?<!~)~~(?![~\s])[^~\n]{1,200}+~~", lambda mark: " "),
-            ("<", r"(?i)<(del|strike)>[^<]{0,200}+</\1>", lambda mark: " "),
-            (
-                "<⁰¹²³⁴⁵⁶⁷⁸⁹",
-                rf"{_AFTER_STOP}(?:[⁰¹²³⁴-⁹]++|<sup>\d{{1,3}}</sup>)|<sup>\[\d{{1,3}}\]</sup>",
-                lambda mark: "",
-            ),
-            ("<", r"<sup>([\-−]?\d{1,9})</sup>", lambda mark: mark[1].translate(_SUPERSCRIPTS)),
-            ("<", r"<sup>(st|nd|rd|th)</sup>", lambda mark: mark[1]),
-            ("]", LINK_TARGET, lambda mark: "]"),
-            ("<", _NAMED_TAG, lambda mark: mark[1]),
-            ("<", rf"(?i)<(?<name>spell|say-as|sub){_ATTRIBUTES}\s*+>(?<text>[^<]{{0,200}}+)</\1>", self._span),
-            ("<", TAG, self._tag),
-            ("<", "<!--", lambda mark: Hidden(_compiled("-->"), False)),
-            ("<", r"(?i)<(?:\?xml|!doctype) [^<>]*+>", lambda mark: " "),
-            ("<", PHONEMES, lambda mark: from_phonemes(mark[0])),
-            ("&", r"&(?:#\d{1,7}|#[xX]\p{AHex}{1,6}|(\w{2,31}));", _entity),
-            ("$\\", maths.FORMULA, maths.read),
-            ("-*_", r"([\-*_])(?: ?\1){2,}+ *+(?![^\r\n])", lambda mark: Token(written=mark[0], opens=Break.SECTION)),
-        ]
-        self._readers = [(openers, _compiled(source), reader) for openers, source, reader in readers]
+        self._readers = _readers(info.tags)
 
     def find(self, text: str, start: int, end: int, *, growing: bool, opens_line: bool) -> tuple[Match | None, Meaning]:
         """The first markup that starts in a range. If `growing`, that may be a match which needs more text."""
@@ -123,7 +87,7 @@ class Markup:
                 if opener[0] in openers and (mark := pattern.match(text, at, partial=growing)):
                     if growing and mark.end() == len(text):
                         return mark, None
-                    if (meaning := reader(mark)) is not None:
+                    if (meaning := reader(self, mark)) is not None:
                         return mark, meaning
         return None, None
 
@@ -166,6 +130,51 @@ class Markup:
         elif self._english:
             text = written_as(kind, text.strip(), attributes.get("format", ""))
         return f" {' '.join(attributes.get('alias', text).split())} "
+
+
+Reader: TypeAlias = Callable[[Markup, Match], Meaning]
+
+
+@cache
+def _readers(tags: str) -> list[tuple[str, Pattern, Reader]]:
+    """For each kind of markup: the characters that may open it, its pattern, and what it means."""
+    # A Markdown link's label and a ticked task box are not tags, whatever the model's tags look like.
+    own = rf"(?:{tags or '(?!)'})(?<!\[[xX]\])(?!(?<=\])\()"
+    readers: list[tuple[str, str, Reader]] = [
+        ("[", rf"(?i)\[(?:pause|break)[:= ] ?{_DURATION}\]", lambda _, mark: _pause(mark, _seconds(mark))),
+        ("<[", own, Markup._own_tag),
+        ("[", r"(?i)\[(?:(?:short|(long)) )?pause\](?!\()", lambda _, mark: _plain_pause(mark)),
+        ("[", rf"(?i)\[(?:{_SOUND})(?: [a-z]+ly)?\](?!\()", lambda *_: " "),
+        ("(", r"\((?:laugh|chuckle|giggle|sigh|gasp|cough)s\)", lambda *_: " "),
+        # An embedded image may be megabytes long.
+        ("]", r"\]\((?=data:|https?://[^\s)]{500})", lambda *_: Hidden(_compiled(r"\)|(?=\s)"), True)),
+        ("<", r"(?i)<img\s[^<>]{0,500}?[\"']data:", lambda *_: Hidden(_compiled(">"), True)),
+        (
+            "[",
+            r"^\[[^\[\]^\n]{1,100}+\]: <?(?:\w++://|data:|[./#]++\w)",
+            lambda *_: Hidden(_compiled(r"(?=\n)"), True),
+        ),
+        ("~", r"(?<!~)~~(?![~\s])[^~\n]{1,200}+~~", lambda *_: " "),
+        ("<", r"(?i)<(del|strike)>[^<]{0,200}+</\1>", lambda *_: " "),
+        (
+            "<⁰¹²³⁴⁵⁶⁷⁸⁹",
+            rf"{_AFTER_STOP}(?:[⁰¹²³⁴-⁹]++|<sup>\d{{1,3}}</sup>)|<sup>\[\d{{1,3}}\]</sup>",
+            lambda *_: "",
+        ),
+        ("<", r"<sup>([\-−]?\d{1,9})</sup>", lambda _, mark: mark[1].translate(_SUPERSCRIPTS)),
+        ("<", r"<sup>(st|nd|rd|th)</sup>", lambda _, mark: mark[1]),
+        ("]", LINK_TARGET, lambda *_: "]"),
+        ("<", _NAMED_TAG, lambda _, mark: mark[1]),
+        ("<", rf"(?i)<(?<name>spell|say-as|sub){_ATTRIBUTES}\s*+>(?<text>[^<]{{0,200}}+)</\1>", Markup._span),
+        ("<", TAG, Markup._tag),
+        ("<", "<!--", lambda *_: Hidden(_compiled("-->"), False)),
+        ("<", r"(?i)<(?:\?xml|!doctype) [^<>]*+>", lambda *_: " "),
+        ("<", PHONEMES, lambda _, mark: from_phonemes(mark[0])),
+        ("&", r"&(?:#\d{1,7}|#[xX]\p{AHex}{1,6}|(\w{2,31}));", lambda _, mark: _entity(mark)),
+        ("$\\", maths.FORMULA, lambda _, mark: maths.read(mark)),
+        ("-*_", r"([\-*_])(?: ?\1){2,}+ *+(?![^\r\n])", lambda _, mark: Token(written=mark[0], opens=Break.SECTION)),
+    ]
+    return [(openers, Pattern(source), reader) for openers, source, reader in readers]
 
 
 def _block(name: str, *, is_certain: bool) -> Hidden:
