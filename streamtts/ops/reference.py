@@ -27,6 +27,14 @@ class Matrix(NamedTuple):
     packed: Any = None
 
 
+class Pointwise(NamedTuple):
+    """An activation, then a convolution of one tap that keeps the width: the second half of a residual unit."""
+
+    activation: Activation
+    weight: Tensor  # [width, 1, width]
+    bias: Tensor | None
+
+
 class Norm(NamedTuple):
     gain: Tensor
     eps: float
@@ -292,11 +300,13 @@ class Ops:
         skip: Tensor | None,
         clock: Clock | None,
         stride: int = 1,
-        then: Activation = None,
+        then: Pointwise | None = None,
     ) -> Tensor:
-        """An unpadded convolution of x [rows, time, in] by weight [out, taps, in or 1], plus `skip`, then activated."""
+        """An unpadded convolution of x [rows, time, in] by weight [out, taps, in or 1], `then` another, plus `skip`."""
         # As a channels-last 2D convolution, which oneDNN and cuDNN run without reordering anything.
         image, filters = x[:, None].permute(0, 3, 1, 2), weight[:, None].permute(0, 3, 1, 2)
         y = F.conv2d(image, filters, bias, (1, stride), dilation=(1, dilation), groups=x.shape[2] // weight.shape[2])
         y = y[:, :, 0].transpose(1, 2)
-        return activate(y if skip is None else y.add_(skip), then)
+        if then:
+            return self.convolve(activate(y, then.activation), then.weight, then.bias, 1, skip, clock)
+        return y if skip is None else y.add_(skip)

@@ -21,6 +21,7 @@ from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.ops.reference import Clock
 from streamtts.ops.triton import conv as fused_conv
 from streamtts.ops.triton import fp8 as fused_fp8
+from streamtts.ops.triton import launch as launching
 from streamtts.ops.triton import operations as fused
 from streamtts.ops.triton import paged as fused_paged
 from tests.gpu.models import MODELS
@@ -55,10 +56,14 @@ def main(capability):
     driver.set_active(
         SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
     )
-    overlap = {"OVERLAP": True, "launch_pdl": True} if capability >= 90 else {"OVERLAP": False}
+    launching._capability = lambda device: divmod(capability, 10)
+    overlap = launching._overlap(META)
 
     def compile_only(kernel, grid, *args, **options):
-        if kernel.__name__.startswith("project"):  # half of all launches, and a width only sets the length of a loop
+        if kernel.__name__ in (
+            "project_token",
+            "project_few",
+        ):  # half of all launches, and a width only sets the length of a loop
             form = (kernel, *(getattr(arg, "dtype", arg) for arg in args if type(arg) not in (int, float)))
             if form in forms:
                 return

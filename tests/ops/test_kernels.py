@@ -5,9 +5,11 @@ import torch
 
 from streamtts.models.layers.transformer import rope_table
 from streamtts.ops.device import pick_ops
-from streamtts.ops.reference import Clock, Matrix, Norm, Ops, Paging, Scaled, Span, quantize_matrix
+from streamtts.ops.reference import Clock, Matrix, Norm, Ops, Paging, Pointwise, Scaled, Span, quantize_matrix
 
 pytest.importorskip("triton")
+from streamtts.ops.triton import conv as fused_conv
+from streamtts.ops.triton import operations
 from streamtts.ops.triton import paged as fused_paged
 from streamtts.ops.triton.operations import FusedOps
 
@@ -52,6 +54,24 @@ def test_projection(tuned, tokens, form):
         for ops in (tuned, plain)
     )
     assert_near(got, want)
+
+
+@pytest.fixture
+def hopper(monkeypatch):
+    """The interpreter copies tiles as Hopper does."""
+    if DEVICE == "cpu":
+        for module in (operations, fused_conv):
+            monkeypatch.setattr(module, "copies_tiles", lambda x: True)
+    elif torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs Hopper")
+
+
+@pytest.mark.parametrize("sms", [2, 132], ids=["wide tiles in turn", "narrow tiles"])
+def test_swiglu_within_the_product_of_many_tokens(hopper, monkeypatch, sms):
+    monkeypatch.setattr(operations, "HOPPER_SMS", sms)
+    monkeypatch.setattr(FusedOps, "gate", None)
+    x, gain, weight = (randn(*shape, dtype=torch.float16) for shape in [(300, 160), (160,), (2 * 232, 160)])
+    assert_near(*(ops.project(x, Matrix(weight / 12), Norm(gain, 1e-6), gated=True) for ops in (fused, plain)), 3e-3)
 
 
 def test_a_weight_that_needs_float32_is_not_rounded(tuned):
@@ -220,3 +240,25 @@ def test_streaming_convolution(tuned, activation, into, out, taps):
         y = ops.convolve(ops.window(x, activation, kept, clock, 5), weight, bias, 3, skip[:, :80], clock)
         results.append(torch.cat([t.flatten() for t in (y[0], y[1, :20], y[2, :60], kept) if t is not None]))
     assert_near(*results, 2e-3 if DEVICE == "cuda" else 1e-5)
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+@pytest.mark.parametrize(("length", "width"), [(128, 96), (40, 96), (40, 192)])
+def test_a_residual_unit_in_large_tiles(request, monkeypatch, length, width, is_copied):
+    """A tile is a row or spans several, and has all the channels or some. Columns past a row's count hold NaN."""
+    if is_copied:
+        request.getfixturevalue("hopper")
+    monkeypatch.setattr(fused_conv, "pick_tile", lambda *_: fused_conv.Tile(128, 128, 32, 4, 3, is_copied))
+    counts, history = [4, 1, 0, 3], 12
+    x, skip = (randn(4, size, width, dtype=torch.float16) for size in (history + length, length))
+    for row, count in enumerate(counts):
+        x[row, history + count * length // 4 :] = torch.nan
+    weight, mix = (randn(width, taps, width, dtype=torch.float16) / 16 for taps in (5, 1))
+    bias, mix_bias = randn(2, width, dtype=torch.float16)
+    then, clock = (
+        Pointwise(randn(2, width, dtype=torch.float32).abs() + 0.5, mix, mix_bias),
+        Clock(*[ints(*counts)] * 4, 4),
+    )
+    got, want = (ops.convolve(x, weight, bias, 3, skip, clock, then=then) for ops in (fused, plain))
+    is_fed = torch.arange(length, device=DEVICE) < ints(*counts)[:, None] * length // 4
+    assert_near(got[is_fed], want[is_fed], 3e-3)

@@ -41,3 +41,9 @@ def test_a_position_past_the_kernels_tile_the_rope_table_or_the_cache_is_refused
     stack = transformer(rope)
     with pytest.raises(ValueError, match=f"room for {room} positions, not {room + 1}"):
         stack.short(torch.zeros(1, 2, 32), stack.scratch(1, scratch), room - 1)
+
+
+@pytest.mark.parametrize("fp8", [False, True])
+def test_the_positions_that_are_wanted_are_those_of_a_whole_run(fp8):
+    stack, x = transformer(16, fp8), torch.randn(4, 8, 32, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(stack.short(x, wanted=slice(-3, None)), stack.short(x)[:, -3:])

@@ -7,13 +7,12 @@ same layers take whole clips and have no lag.
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from streamtts.ops.reference import Activation, Clock, Ops
+from streamtts.ops.reference import Activation, Clock, Ops, Pointwise
 
 
 @dataclass
@@ -92,7 +91,7 @@ class Conv:
         self.weight = weight.transpose(1, 2).contiguous()
         if weight.shape[1] == 1:  # the same shape, but stored tap by tap, as a depthwise kernel reads it
             self.weight = self.weight.transpose(0, 1).contiguous().transpose(0, 1)
-        self.then: Activation = None  # of the result
+        self.then: Pointwise | None = None
         self.history = (weight.shape[2] - 1) * dilation
         self.lookahead = 0 if causal else self.history // 2
 
@@ -156,17 +155,12 @@ class Downsample:
 
 
 class Residual:
-    """x + last(...first(x))."""
+    """x + pointwise(conv(x)). A pointwise layer needs no window, so the two run as one operation."""
 
-    def __init__(self, *convs: Conv) -> None:
-        self.convs = convs
-        # A pointwise layer needs no window, so the layer before it can activate for it, which saves a pass over memory.
-        for first, second in pairwise(convs):
-            if not second.history:
-                first.then, second.activation = second.activation, None
+    def __init__(self, conv: Conv, pointwise: Conv | None = None) -> None:
+        self.conv = conv
+        if pointwise:
+            conv.then = Pointwise(pointwise.activation, pointwise.weight, pointwise.bias)
 
     def __call__(self, x: Signal) -> Signal:
-        y = x
-        for conv in self.convs[:-1]:
-            y = conv(y)
-        return self.convs[-1](y, skip=x)
+        return self.conv(x, skip=x)

@@ -13,6 +13,8 @@ from streamtts.ops.reference import FEW_TOKENS, SHORT_POSITIONS, Matrix, Norm, S
 # (layer index, qkv [tokens, heads + 2 kv heads, dim] before QK-norm and RoPE) -> [tokens, heads * dim]
 # An FP8 stack may also pass the scales that qkv still lacks, and then wants the result quantised, as a `Scaled`.
 Attention = Callable[..., Any]
+# Copies some rows of [tokens, width]. The last layer does no more for the others than let them be attended to.
+Pick = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -111,23 +113,28 @@ class Transformer:
         ]
         self.norm = Norm(weights.take("norm.weight", shape.width), shape.eps)
 
-    def __call__(self, x: Tensor, attention: Attention) -> Tensor:
-        """Embeddings [tokens, width] to hidden states after the final norm."""
+    def __call__(self, x: Tensor, attention: Attention, pick: Pick | None = None) -> Tensor:
+        """Embeddings [tokens, width] to hidden states after the final norm: of all the tokens, or those picked."""
         project, x = self.ops.project, x.clone(memory_format=torch.contiguous_format)
         if self.fp8 and len(x) > FEW_TOKENS:
-            return self._call_fp8(x, attention)
+            return self._call_fp8(x, attention, pick)
         for index, layer in enumerate(self.layers):
             qkv = project(x, layer.qkv, layer.attention_norm).unflatten(1, (-1, self.shape.head_dim))
-            x = project(attention(index, qkv), layer.out, onto=x)
+            mixed = attention(index, qkv)
+            if pick and layer is self.layers[-1]:
+                x, mixed = pick(x), pick(mixed)
+            x = project(mixed, layer.out, onto=x)
             x = project(project(x, layer.gate_up, layer.mlp_norm, gated=True), layer.down, onto=x)
         return self.ops.normalize(x, self.norm)
 
-    def _call_fp8(self, x: Tensor, attention: Attention) -> Tensor:
+    def _call_fp8(self, x: Tensor, attention: Attention, pick: Pick | None) -> Tensor:
         """The same layers, with the tokens quantised for each product by the operation before it."""
         ops, dtype, branch = self.ops, x.dtype, None
         for index, layer in enumerate(self.layers):
             qkv = ops.multiply_fp8(ops.normalize_fp8(x, branch, layer.attention_norm), layer.qkv, dtype)
             mixed = attention(index, qkv.values.unflatten(1, (-1, self.shape.head_dim)), qkv.scales)
+            if pick and layer is self.layers[-1]:
+                x, mixed = pick(x), Scaled(*map(pick, mixed))
             branch = ops.multiply_fp8(mixed, layer.out, dtype)
             gate_up = ops.multiply_fp8(ops.normalize_fp8(x, branch, layer.mlp_norm), layer.gate_up, dtype)
             branch = ops.multiply_fp8(ops.gate_fp8(gate_up), layer.down, dtype)
@@ -138,8 +145,8 @@ class Transformer:
         size = (rows, positions, 2, self.shape.kv_heads, self.shape.head_dim)
         return [self.norm.gain.new_empty(size) for _ in self.layers]
 
-    def short(self, x: Tensor, past: list[Tensor] | None = None, start: int = 0) -> Tensor:
-        """Runs sequences x [rows, length, width] of at most SHORT_POSITIONS positions.
+    def short(self, x: Tensor, past: list[Tensor] | None = None, start: int = 0, wanted: slice | None = None) -> Tensor:
+        """Runs sequences x [rows, length, width] of at most SHORT_POSITIONS, and gives the positions `wanted`, or all.
 
         Attention is full, or with a `scratch` cache causal, going on from position `start`.
         """
@@ -153,7 +160,10 @@ class Transformer:
             mixed = self.ops.attend_short(qkv, norm, self.shape.kv_heads, self.rope, cache, start, scales)
             return mixed if scales is None else self.ops.quantize(mixed)
 
-        return self(x.flatten(0, 1), attention).view(x.shape)
+        def pick(tokens: Tensor) -> Tensor:
+            return tokens.unflatten(0, x.shape[:2])[:, wanted].contiguous().flatten(0, 1)
+
+        return self(x.flatten(0, 1), attention, pick if wanted else None).unflatten(0, (len(x), -1))
 
 
 class Linear:

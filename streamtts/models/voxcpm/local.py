@@ -27,7 +27,7 @@ class LocEnc:
     def __call__(self, patches: Tensor) -> Tensor:
         """Patches [rows, latents, channels] to [rows, width]."""
         tokens = torch.cat([self.summary.expand(len(patches), -1, -1), self.project(patches)], 1)
-        return self.transformer.short(tokens)[:, 0].contiguous()
+        return self.transformer.short(tokens, wanted=slice(1))[:, 0]
 
 
 class LocDiT:
@@ -68,9 +68,8 @@ class LocDiT:
         for time, stride in zip(self.time_tokens, self.strides):
             noisy = self.project_noisy(x.to(plan.dtype)).expand(2, -1, -1, -1)
             tokens = torch.cat([plans, time.expand(2, rows, 1, -1), context, noisy], 2)
-            # Projecting every token is cheaper than copying out the last few first.
-            velocities = self.velocity(self.transformer.short(tokens.flatten(0, 1)))
-            x = advance(x, velocities.unflatten(0, (2, rows))[:, :, -latents:], stride, self.guidance)
+            velocities = self.velocity(self.transformer.short(tokens.flatten(0, 1), wanted=slice(-latents, None)))
+            x = advance(x, velocities.unflatten(0, (2, rows)), stride, self.guidance)
         return x
 
 

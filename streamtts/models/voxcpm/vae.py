@@ -77,7 +77,7 @@ def _rate_conditioning(weights: Weights, config: dict[str, Any], width: int) -> 
     scale, shift = (weights.take(f"{x}_embed.weight", len(boundaries) + 1, width)[row] for x in ("scale", "bias"))
     if weights.stored is None:  # random tables centre on 0, and six such scales would leave silence
         scale = scale + 1
-    return lambda x: x.holding(torch.addcmul(shift, x.values, scale))
+    return Conv(weights.ops, scale[:, None, None], shift, causal=True)
 
 
 def _units(weights: Weights, first: int, width: int) -> list[Residual]:

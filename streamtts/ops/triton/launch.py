@@ -10,15 +10,23 @@ from streamtts.ops.diagnosis import KernelError
 
 
 @cache
+def _capability(device: torch.device) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+
+
+def copies_tiles(x: torch.Tensor) -> bool:
+    """Whether products of x are fed by Hopper's tile copier (TMA). Their tiles outgrow other cards' shared memory."""
+    return x.itemsize == 2 and _capability(x.device) == (9, 0)
+
+
 def _overlap(device: torch.device) -> dict[str, bool]:
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0):
-        return {"OVERLAP": True, "launch_pdl": True}
-    return {"OVERLAP": False}
+    return {"OVERLAP": True, "launch_pdl": True} if _capability(device) >= (9, 0) else {"OVERLAP": False}
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    """The first argument is a tensor, or describes one."""
     try:
-        kernel[grid](*args, **options, **_overlap(args[0].device))
+        kernel[grid](*args, **options, **_overlap(getattr(args[0], "base", args[0]).device))
     except Exception as error:  # from Triton, ptxas, a compiler or a linker
         if "out of memory" in str(error):
             raise

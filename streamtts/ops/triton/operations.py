@@ -1,4 +1,4 @@
-"""The plain operations again, on Triton kernels. Products of many tokens stay with cuBLAS.
+"""The plain operations again, on Triton kernels. Plain products of many tokens stay with cuBLAS.
 
 Tile sizes were chosen on an H100, by timing whole steps.
 """
@@ -6,13 +6,18 @@ Tile sizes were chosen on an H100, by timing whole steps.
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from streamtts.ops.reference import FEW_TOKENS, GREEDY_BELOW, SHORT_POSITIONS, Matrix, Norm
 from streamtts.ops.triton.conv import FusedConvOps
 from streamtts.ops.triton.fp8 import FusedFp8Ops
 from streamtts.ops.triton.kernels import projection, sampling, short
-from streamtts.ops.triton.launch import launch, opaque
+from streamtts.ops.triton.launch import copies_tiles, launch, opaque
 from streamtts.ops.triton.paged import FusedPagedOps
+
+# Up to this many tokens, cuBLAS and a pass for SwiGLU are quicker than one kernel for both.
+SOME_TOKENS = 256
+HOPPER_SMS = 132
 
 
 @opaque("out")
@@ -51,6 +56,17 @@ def _project_few(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor |
     (stored, width), (tokens, outputs) = weight.shape, out.shape
     arguments = (x, weight, bias, scale, out, tokens, outputs, width, stored > outputs, add, FEW_TOKENS)
     launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=4)
+
+
+@opaque("out")
+def _project_gated(x: Tensor, weight: Tensor, out: Tensor) -> None:
+    (tokens, width), outputs = x.shape, out.shape[1]
+    tiles = {size: cdiv(tokens, 128) * cdiv(outputs, size) for size in (64, 128)}
+    # A narrow tile takes 57% of a wide one's time, so it wins only if it leaves fewer SMs idle at the end.
+    size, stages = (64, 5) if 0.57 * cdiv(tiles[64], HOPPER_SMS) < cdiv(tiles[128], HOPPER_SMS) else (128, 4)
+    blocks = ((x, [128, 64]), (weight.view(2, outputs, width), [2, size, 64]), (out, [128, size]))
+    arguments = (*(TensorDescriptor.from_tensor(*block) for block in blocks), tokens, outputs, width)
+    launch(projection.project_gated, (min(tiles[size], HOPPER_SMS),), *arguments, num_warps=8, num_stages=stages)
 
 
 @opaque("past", "out")
@@ -110,8 +126,13 @@ class FusedOps(FusedPagedOps, FusedFp8Ops, FusedConvOps):
             else:
                 _project_few(self.normalize(x, norm) if norm else x.contiguous(), weight, bias, scale, out, add)
             return out
-        if onto is not None and norm is None and not gated and matrix.scale is None and matrix.bias is None:
+        is_plain = matrix.scale is None and matrix.bias is None
+        if is_plain and onto is not None and norm is None and not gated:
             return onto.addmm_(x, matrix.weight.T)
+        if is_plain and onto is None and norm and gated and len(x) > SOME_TOKENS and copies_tiles(x):
+            out = x.new_empty(len(x), len(matrix.weight) // 2)
+            _project_gated(self.normalize(x, norm), matrix.weight, out)
+            return out
         return super().project(x, matrix, norm, gated, onto)
 
     def attend_short(

@@ -120,21 +120,26 @@ def pad(
 
 
 @triton.jit(
-    do_not_specialize=["rows", "padded", "length", "taps", "dilation", "stride", "rate"],
+    do_not_specialize=["rows", "padded", "pitch", "length", "taps", "dilation", "stride", "rate"],
     do_not_specialize_on_alignment=["counts"],
 )
 def convolve(
     x: tl.tensor,
     weight: tl.tensor,
+    x_tiles: tl.tensor_descriptor,
+    weight_tiles: tl.tensor_descriptor,
     bias: tl.tensor,
-    skip: tl.tensor,
     snake: tl.tensor,
+    mix: tl.tensor,
+    mix_bias: tl.tensor,
+    skip: tl.tensor,
     out: tl.tensor,
     counts: tl.tensor,
     slope: tl.tensor,
     skip_stride: tl.tensor,
     rows: tl.tensor,
     padded: tl.tensor,
+    pitch: tl.tensor,
     length: tl.tensor,
     into: tl.tensor,
     width: tl.tensor,
@@ -149,22 +154,33 @@ def convolve(
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """An implicit matrix product, in which each tap reads `span` values. A tile's columns run on into the next row."""
+    """An implicit matrix product, in which each tap reads `span` values, and with `mix` a pointwise one after it.
+
+    Rows are `pitch` columns apart, and a tile runs on into the next. A copied tile is one block of x, so then the pitch
+    is either that of x or a whole number of tiles.
+    """
     tiles = tl.cdiv(width, CHANNELS)
-    flat = tl.program_id(0) // tiles * COLUMNS + tl.arange(0, COLUMNS)[:, None]
-    channels = tl.program_id(0) % tiles * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    row, column = flat // length, flat % length
+    first, first_channel = tl.program_id(0) // tiles * COLUMNS, tl.program_id(0) % tiles * CHANNELS
+    flat, channels = first + tl.arange(0, COLUMNS)[:, None], first_channel + tl.arange(0, CHANNELS)[None, :]
+    row, column = flat // pitch, flat % pitch
     take_turn(OVERLAP)
-    wanted = row < rows if counts is None else column < tl.load(counts + row, row < rows, 0) * rate
+    wanted = column < (
+        tl.where(row < rows, length, 0) if counts is None else tl.load(counts + row, row < rows, 0) * rate
+    )
     if tl.max(wanted.to(tl.int32)) > 0:
         source = x + (row * padded + column * stride).to(tl.int64) * into
         total, inside = tl.zeros([COLUMNS, CHANNELS], tl.float32), wanted & (channels < width)
+        slices = tl.cdiv(span, DEPTH)
         if DEPTHWISE_TAPS > 0:
             for tap in tl.static_range(DEPTHWISE_TAPS):
                 values = tl.load(source + tap * dilation * into + channels, inside, 0.0).to(tl.float32)
                 total += values * tl.load(weight + tap * width + channels, channels < width, 0.0).to(tl.float32)
+        elif x_tiles is not None:
+            top = first // pitch * padded + first % pitch
+            for step in range(taps * slices):
+                values = x_tiles.load([top + step // slices * dilation, step % slices * DEPTH])
+                total = tl.dot(values, weight_tiles.load([first_channel, step * DEPTH]).T, total)
         else:
-            slices = tl.cdiv(span, DEPTH)
             for step in range(taps * slices):
                 tap, depths = step // slices, step % slices * DEPTH + tl.arange(0, DEPTH)
                 values = tl.load(
@@ -176,8 +192,14 @@ def convolve(
                 total = tl.dot(values, filters, total, input_precision="tf32x3")
         if bias is not None:
             total += tl.load(bias + channels, channels < width, 0.0).to(tl.float32)
+        total = activate(total, snake, slope, channels, width, OVERLAP and x.dtype.element_ty != tl.float32)
+        if mix is not None:
+            inner = tl.arange(0, CHANNELS)[:, None]
+            filters = tl.load(mix + channels * width + inner, (channels < width) & (inner < width), 0.0)
+            total = tl.dot(total.to(filters.dtype), filters)
+            if mix_bias is not None:
+                total += tl.load(mix_bias + channels, channels < width, 0.0).to(tl.float32)
         if skip is not None:
             skipped = skip + row * skip_stride + column.to(tl.int64) * width + channels
             total += tl.load(skipped, inside, 0.0).to(tl.float32)
-        total = activate(total, snake, slope, channels, width, OVERLAP and x.dtype.element_ty != tl.float32)
-        tl.store(out + flat.to(tl.int64) * width + channels, total, inside)
+        tl.store(out + (row * length + column).to(tl.int64) * width + channels, total, inside)

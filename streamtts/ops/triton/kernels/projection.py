@@ -33,6 +33,42 @@ def gate(x: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr, OV
     tl.store(out + token * width + columns, a * tl.sigmoid(a) * b, columns < width)
 
 
+@triton.jit(do_not_specialize=["tokens"])
+def project_gated(
+    x: tl.tensor_descriptor,
+    weight: tl.tensor_descriptor,
+    out: tl.tensor_descriptor,
+    tokens: tl.tensor,
+    outputs: tl.tensor,
+    WIDTH: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Product and SwiGLU for many tokens, by weight [2, outputs, WIDTH]. Programs take the tiles in turn."""
+    TOKENS: tl.constexpr = out.block_shape[0]
+    OUTPUTS: tl.constexpr = out.block_shape[1]
+    DEPTH: tl.constexpr = x.block_shape[1]
+    across = tl.cdiv(tokens, TOKENS)
+    take_turn(OVERLAP)
+    # As one loop, the next tile's copies overlap this one's SwiGLU.
+    for tile in tl.range(tl.program_id(0), across * tl.cdiv(outputs, OUTPUTS), tl.num_programs(0), flatten=True):
+        token, output = tile % across * TOKENS, tile // across * OUTPUTS
+        total = tl.zeros([TOKENS, 2 * OUTPUTS], tl.float32)
+        for start in range(0, WIDTH, DEPTH):
+            rows = weight.load([0, output, start]).reshape(2 * OUTPUTS, DEPTH)
+            total = tl.dot(x.load([token, start]), rows.T, total)
+        a, b = tl.split(total.reshape(TOKENS, 2, OUTPUTS).permute(0, 2, 1))
+        out.store([token, output], (_silu(a, OVERLAP) * b).to(out.dtype))
+
+
+@triton.jit
+def _silu(x: tl.tensor, ROUGH: tl.constexpr) -> tl.tensor:
+    if ROUGH:  # the GPU's own tanh, which is as exact as 16 bits are
+        half = x * 0.5
+        return half + half * tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1)
+    else:
+        return x * tl.sigmoid(x)
+
+
 @triton.jit
 def _pick_rows(outputs: tl.tensor, GATED: tl.constexpr, ROWS: tl.constexpr) -> tl.tensor:
     """This program's rows of the weight. Gate and up rows alternate."""
