@@ -8,6 +8,7 @@ import numpy as np
 
 from streamtts.device.actors.actor import Actor
 from streamtts.device.engine.messages import Drawn, Drop, Grown, Opened, Request, Seats, Sounded, StepOutput, ToEngine
+from streamtts.device.engine.pacing import Pacer
 from streamtts.device.engine.runner import Flight, Runner
 from streamtts.device.engine.scheduler import Batch, Scheduler
 from streamtts.link.speech import Stats
@@ -26,7 +27,7 @@ class Engine(Actor[ToEngine, StepOutput]):
         self.scheduler, self.runner, self.lookahead = scheduler, runner, lookahead
         self.on_step: Callable[[float], None] = lambda seconds: None
         self._flight: Flight | None = None
-        self._resolved_at_s = 0.0
+        self._pacer, self._resolved_at_s = Pacer(), 0.0
         self._opened: list[Opened] = []
         self._publish_stats()
 
@@ -45,21 +46,25 @@ class Engine(Actor[ToEngine, StepOutput]):
                 self.scheduler.seats = message.count
 
     def work(self) -> bool:
+        began_s = time.monotonic()
         self._admit()
         batch = self.scheduler.next_batch()
-        flight = self._launch(batch) if batch else None
+        flight, launch_s = self._launch(batch) if batch else None, time.monotonic() - began_s
         is_urgent = self.lookahead and self._is_urgent(batch)
         if self.lookahead and not is_urgent:
             flight, self._flight = self._flight, flight
         output = StepOutput(self._opened, [], np.empty(0), [], [], 0.0)
         if flight is not None:
             self._resolve(flight, output)
+            self._pacer.record(output.step_s, launch_s)
         self._opened, output.ended = [], self.scheduler.take_ended()
         self._publish_stats()
         if output.opened or output.step_s or output.ended:
             self.outbox.put(output)
         if is_urgent:
             time.sleep(HEAD_START_S)
+        elif self._flight and (slack_s := self._resolved_at_s + self._pacer.slack_s() - time.monotonic()) > 0:
+            time.sleep(slack_s)
         if not self.scheduler.running:
             self.scheduler.audit()
         return bool(batch or flight)  # with neither, whatever is running is waiting for text

@@ -34,7 +34,7 @@ class Load(NamedTuple):
     prompts: int  # that are being prefilled. Each needs a row when it ends
     prompt_tokens: int
     step_s: float  # of late
-    is_crowded: bool
+    held_share: float  # of the slots, the seats or the KV cache, whichever is the most
 
 
 class Choice(NamedTuple):
@@ -71,7 +71,7 @@ def _step_size(most_pressed: Sequence, load: Load, now_s: float) -> int:
         return 0
     # Below half a batch a step is hardly quicker, as most of its time goes to reading the weights.
     is_late = most_pressed.dry_at_s < now_s - LATE_S
-    return load.max_rows // 2 if is_late and not load.is_crowded else load.max_rows
+    return load.max_rows // 2 if is_late and load.held_share < CROWDED else load.max_rows
 
 
 def _books_beside(live_rows: int) -> int:
