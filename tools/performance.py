@@ -65,8 +65,6 @@ STEPS = {
     "step-voxcpm2": (VOXCPM, "--context=224 --shared=112 --batch=1,16,64,256"),
     "step-qwen3": (QWEN, "--batch=1,16,64"),
 }
-# Every server imports torch at the outset, and then waits for its turn at the card.
-WAITING = "import sys, torch; from streamtts.cli import main; sys.stdin.readline() and main()"
 START_TIMEOUT_S = 150
 ROW = (
     "first audio {first_audio_p50_ms:6.1f} / {first_audio_p95_ms:6.1f} ms  from a token {from_token_p50_ms!s:.6}  "
@@ -85,8 +83,14 @@ def spawn(name: str, server: Server, args: argparse.Namespace) -> subprocess.Pop
     keys = [*server.keys.split(), f"memory_gb={server.memory_gb or 'null'}", f"voice_dir={args.scratch}/{name}"]
     flags = [f"--model={args.model or server.model}", *(f"--set={key}" for key in keys + args.set)]
     with (args.folder / f"{name}.log").open("w") as log:
-        command = [sys.executable, "-c", WAITING, "serve", "--port=0", "--random-weights", *flags]
-        return subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log)
+        command = [sys.executable, "-m", "streamtts", "serve", "--port=0", "--random-weights", *flags]
+        return subprocess.Popen(command, stdout=log, stderr=log)
+
+
+def stop(process: subprocess.Popen) -> None:
+    """Returns once its device process has given back the card's memory."""
+    process.terminate()
+    process.wait()
 
 
 def wait_for(process: subprocess.Popen, log: Path, until_s: float) -> re.Match | None:
@@ -121,9 +125,6 @@ def bench(url: str, row: str, voice: str, file: Path) -> dict | None:
 
 def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], args: argparse.Namespace) -> bool:
     """Returns whether every row gave figures."""
-    for name in servers:
-        with contextlib.suppress(BrokenPipeError):  # its log will say why
-            processes[name].stdin.write(b"go\n")
     until_s, results = time.monotonic() + START_TIMEOUT_S, args.folder / "figures.json"
     started = {name: wait_for(processes[name], args.folder / f"{name}.log", until_s) for name in servers}
     complete = all(started.values())
@@ -137,9 +138,7 @@ def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], 
             else:
                 say(f"{name} {row} failed:\n{(args.folder / f'{name}.log').read_text()[-800:]}")
                 complete = False
-        processes[name].kill()
-    for name in servers:
-        processes[name].wait()
+        processes[name].terminate()
     return complete
 
 
@@ -170,12 +169,14 @@ def main() -> None:
         if name not in SERVERS:
             parser.error(f"there is no run named {name}")
         servers[name] = SERVERS[name]._replace(rows=rows or SERVERS[name].rows)
-    with contextlib.ExitStack() as stack:
-        args.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        processes = {name: stack.enter_context(spawn(name, server, args)) for name, server in servers.items()}
-        for process in processes.values():
-            stack.callback(process.kill)
-        complete = [measure(group, processes, args) for group in groups(servers, args.card_gb)]
+    complete = []
+    for group in groups(servers, args.card_gb):
+        with contextlib.ExitStack() as stack:
+            args.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            processes = {name: spawn(name, server, args) for name, server in group.items()}
+            for process in processes.values():
+                stack.callback(stop, process)
+            complete.append(measure(group, processes, args))
     for name in filter(STEPS.__contains__, args.names):
         say(name)
         model, arguments = STEPS[name]
