@@ -195,9 +195,6 @@ class Ops:
             mixed.append(out.reshape(-1, heads * dim))
         return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
-    def attend_fp8(self, q: Tensor, pool: Tensor, paging: Paging) -> Scaled:
-        return quantize(self.attend(q, pool, paging))
-
     def locate(self, q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:
         """Finds the token of its text that each of q's first tokens attends to most, by heads from `first_head` on.
 

@@ -171,12 +171,11 @@ def test_attention_in_tiles_with_voices_and_prefill_chunks_mixed(heads, kv_heads
     assert paging.tiles is not None
 
 
-@needs_fp8
-def test_attention_of_many_tokens_quantised_as_it_is_merged(monkeypatch):
+def test_attention_of_so_many_tokens_that_tiles_are_not_cut_up(monkeypatch):
     monkeypatch.setattr(fused_paged, "FEW", 0)
     monkeypatch.setattr(fused_paged, "MANY", 0)
     q, pool, paging = mixed_batch([1, 2, 1, 0, 1], [3], 6, 2, 32)
-    assert_near_fp8(fused.attend_fp8(q, pool, paging), plain.attend_fp8(q, pool, paging))
+    assert_near(fused.attend(q, pool, paging), plain.attend(q, pool, paging))
 
 
 def test_tiles_read_each_voice_once_for_sixteen_tokens():

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from streamtts.models.layers.weights import Weights
-from streamtts.ops.reference import FEW_TOKENS, SHORT_POSITIONS, Matrix, Norm, Scaled, quantize_matrix
+from streamtts.ops.reference import FEW_TOKENS, SHORT_POSITIONS, Matrix, Norm, quantize_matrix
 
 # (layer index, qkv [tokens, heads + 2 kv heads, dim] before QK-norm and RoPE) -> [tokens, heads * dim]
-# An FP8 stack may also pass the scales that qkv still lacks, and then wants the result quantised, as a `Scaled`.
-Attention = Callable[..., Any]
+# An FP8 stack may also pass the scales that qkv still lacks.
+Attention = Callable[..., Tensor]
 # Copies some rows of [tokens, width]. The last layer does no more for the others than let them be attended to.
 Pick = Callable[[Tensor], Tensor]
 
@@ -134,8 +134,8 @@ class Transformer:
             qkv = ops.multiply_fp8(ops.normalize_fp8(x, branch, layer.attention_norm), layer.qkv, dtype)
             mixed = attention(index, qkv.values.unflatten(1, (-1, self.shape.head_dim)), qkv.scales)
             if pick and layer is self.layers[-1]:
-                x, mixed = pick(x), Scaled(*map(pick, mixed))
-            branch = ops.multiply_fp8(mixed, layer.out, dtype)
+                x, mixed = pick(x), pick(mixed)
+            branch = ops.multiply_fp8(ops.quantize(mixed), layer.out, dtype)
             gate_up = ops.multiply_fp8(ops.normalize_fp8(x, branch, layer.mlp_norm), layer.gate_up, dtype)
             branch = ops.multiply_fp8(ops.gate_fp8(gate_up), layer.down, dtype)
         return ops.normalize(x if branch is None else x.addcmul_(branch.values, branch.scales), self.norm)
@@ -154,11 +154,10 @@ class Transformer:
         if start + x.shape[1] > room:
             raise ValueError(f"short attention has room for {room} positions, not {start + x.shape[1]}")
 
-        def attention(index: int, qkv: Tensor, scales: Tensor | None = None) -> Tensor | Scaled:
+        def attention(index: int, qkv: Tensor, scales: Tensor | None = None) -> Tensor:
             qkv, cache = qkv.unflatten(0, x.shape[:2]), None if past is None else past[index]
             norm = self.layers[index].qk_norm
-            mixed = self.ops.attend_short(qkv, norm, self.shape.kv_heads, self.rope, cache, start, scales)
-            return mixed if scales is None else self.ops.quantize(mixed)
+            return self.ops.attend_short(qkv, norm, self.shape.kv_heads, self.rope, cache, start, scales)
 
         def pick(tokens: Tensor) -> Tensor:
             return tokens.unflatten(0, x.shape[:2])[:, wanted].contiguous().flatten(0, 1)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from streamtts.ops.reference import Norm, Ops, Paging, Scaled
-from streamtts.ops.triton.fp8 import empty_fp8
+from streamtts.ops.reference import Norm, Ops, Paging
 from streamtts.ops.triton.kernels import attention, locate
 from streamtts.ops.triton.launch import launch
 
@@ -38,30 +37,6 @@ def plan_tiles(paging: Paging, size: int) -> Tiles:
     return tiles
 
 
-def _attend(q: Tensor, pool: Tensor, paging: Paging, out: Tensor, scales: Tensor | None) -> None:
-    """Each head attends to its context in `count` parts, which are then merged."""
-    (tokens, heads, dim), kv_heads, block = q.shape, pool.shape[2], 128 // q.itemsize
-    few = tokens * kv_heads <= FEW
-    count = 8 if few else 4 if tokens * kv_heads <= MANY else 2
-    parts, log_sums = q.new_empty(tokens, heads, count, dim), q.new_empty(tokens, heads, count, dtype=torch.float32)
-    inputs = (q, pool, paging.table, paging.slots)
-    outputs = (parts, log_sums, count, paging.table.stride(0), heads, kv_heads, dim)
-    reaches = None
-    if not few:
-        size = TILE_QUERIES * kv_heads // heads
-        paging.tiles = reaches, members, used = paging.tiles or plan_tiles(paging, size)
-        grid = (kv_heads, min(tokens, cdiv(TILE_PROGRAMS, kv_heads * (count - 1))), count - 1)
-        tiling = (members.shape[1], next_power_of_2(members.shape[1] * heads // kv_heads), block)
-        launch(attention.attend_tiles, grid, *inputs, reaches, members, used, *outputs, *tiling, num_stages=3)
-    grid, warps = ((kv_heads, tokens, count), 4) if few else ((kv_heads, tokens, 1), 2)
-    arguments = (*inputs, paging.positions, reaches, *outputs, block)
-    launch(attention.attend_alone, grid, *arguments, num_warps=warps, num_stages=2)
-    # Quantising needs all of a token's heads in one program.
-    merged, warps = (next_power_of_2(heads), 8) if scales is not None else (1, 1) if few else (8, 4)
-    tensors = (parts, log_sums, reaches, out, scales)
-    launch(attention.merge, (tokens, cdiv(heads, merged)), *tensors, heads, count, dim, merged, num_warps=warps)
-
-
 class FusedPagedOps(Ops):
     def store(
         self, qkv: Tensor, norm: Norm | None, rope: Tensor, pool: Tensor, paging: Paging, scales: Tensor | None = None
@@ -74,13 +49,23 @@ class FusedPagedOps(Ops):
         return q
 
     def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
-        out = torch.empty_like(q).flatten(1)
-        _attend(q, pool, paging, out, None)
-        return out
-
-    def attend_fp8(self, q: Tensor, pool: Tensor, paging: Paging) -> Scaled:
-        out = empty_fp8(q, q.shape[1] * q.shape[2])
-        _attend(q, pool, paging, out.values, out.scales)
+        (tokens, heads, dim), kv_heads, block = q.shape, pool.shape[2], 128 // q.itemsize
+        few = tokens * kv_heads <= FEW
+        count, out = 8 if few else 3 if tokens * kv_heads <= MANY else 1, torch.empty_like(q).flatten(1)
+        parts, log_sums = q.new_empty(tokens, heads, count, dim), q.new_empty(tokens, heads, count, dtype=torch.float32)
+        inputs = (q, pool, paging.table, paging.slots)
+        outputs = (parts, log_sums, paging.table.stride(0), count, heads, kv_heads, dim)
+        if few:
+            arguments = (*inputs, paging.positions, None, None, *outputs, block)
+            launch(attention.attend_alone, (kv_heads, tokens, count), *arguments, num_stages=2)
+            launch(attention.merge, (tokens * heads,), parts, log_sums, out, count, dim, num_warps=1)
+            return out
+        paging.tiles = reaches, members, used = paging.tiles or plan_tiles(paging, TILE_QUERIES * kv_heads // heads)
+        grid = (kv_heads, min(tokens, cdiv(TILE_PROGRAMS, kv_heads * count)), count)
+        tiling = (members.shape[1], next_power_of_2(members.shape[1] * heads // kv_heads), block)
+        launch(attention.attend_tiles, grid, *inputs, reaches, members, used, *outputs, *tiling, num_stages=3)
+        arguments = (*inputs, paging.positions, reaches, out, *outputs, block // 2)
+        launch(attention.attend_alone, (kv_heads, tokens), *arguments, num_warps=1, num_stages=2)
         return out
 
     def locate(self, q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:

@@ -11,7 +11,7 @@ from streamtts.device.engine.backbones.base import MAX_PADDING
 from streamtts.device.engine.backbones.pages import PAGE, Pages
 from streamtts.models.layers.transformer import Layer, Transformer
 from streamtts.ops.device import SlotTable
-from streamtts.ops.reference import Paging, Scaled, Span
+from streamtts.ops.reference import Paging, Span
 
 
 def position_bytes(stacks: Sequence[Transformer]) -> int:
@@ -76,10 +76,10 @@ class NativeBackbone:
 
         def attention(
             stack: Transformer, pools: Sequence[Tensor], index: int, qkv: Tensor, scales: Tensor | None = None
-        ) -> Tensor | Scaled:
+        ) -> Tensor:
             q = stack.ops.store(qkv, stack.layers[index].qk_norm, stack.rope, pools[index], paging, scales)
             for watch in self.watchers[stack.layers[index]]:
                 watch(q, pools[index], paging)
-            return (stack.ops.attend if scales is None else stack.ops.attend_fp8)(q, pools[index], paging)
+            return stack.ops.attend(q, pools[index], paging)
 
         return [partial(s, attention=partial(attention, s, pools)) for s, pools in zip(self._stacks, self._pools)]

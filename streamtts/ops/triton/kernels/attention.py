@@ -3,8 +3,7 @@
 import triton
 import triton.language as tl
 
-from streamtts.ops.triton.kernels.fp8 import fit_fp8
-from streamtts.ops.triton.kernels.overlap import outlast, run_alongside, take_turn
+from streamtts.ops.triton.kernels.overlap import catch_up, run_alongside, take_turn
 
 
 @triton.jit(do_not_specialize_on_alignment=["slots", "positions"])
@@ -118,7 +117,7 @@ def _attend_range(
     return mixed * (1 / total)[:, None], peak + tl.log(total)
 
 
-@triton.jit(do_not_specialize=["parts_per_head"], do_not_specialize_on_alignment=["slots"])
+@triton.jit(do_not_specialize_on_alignment=["slots"])
 def attend_tiles(
     q: tl.tensor,
     pool: tl.tensor,
@@ -129,8 +128,8 @@ def attend_tiles(
     count: tl.tensor,
     parts: tl.tensor,
     log_sums: tl.tensor,
-    parts_per_head: tl.tensor,
     table_stride: tl.tensor,
+    PARTS: tl.constexpr,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
@@ -139,8 +138,8 @@ def attend_tiles(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Writes each head's parts after the first. Programs take tiles in turn, as only the device knows how many."""
-    kv_head, share, shares = tl.program_id(0), tl.program_id(2), tl.num_programs(2)
+    """Writes each head's parts. Programs take tiles in turn, as only the device knows how many."""
+    kv_head, share = tl.program_id(0), tl.program_id(2)
     rows, dims = tl.arange(0, ROWS), tl.arange(0, DIM)[None, :]
     places = rows // (HEADS // KV_HEADS)
     pool += kv_head * DIM
@@ -152,14 +151,14 @@ def attend_tiles(
         limits = tl.load(reaches + tokens, real, 0)
         queries = tl.load(q + heads[:, None] * DIM + dims, real[:, None], 0.0)
         mixed, log_sum = _attend_range(
-            queries, limits[:, None], pool, pages, share * BLOCK, tl.max(limits), shares * BLOCK, KV_HEADS, BLOCK
+            queries, limits[:, None], pool, pages, share * BLOCK, tl.max(limits), PARTS * BLOCK, KV_HEADS, BLOCK
         )
-        part = heads * parts_per_head + 1 + share
+        part = heads * PARTS + share
         tl.store(parts + part[:, None] * DIM + dims, mixed, real[:, None])
         tl.store(log_sums + part, log_sum, real)
 
 
-@triton.jit(do_not_specialize=["parts_per_head"], do_not_specialize_on_alignment=["slots", "positions"])
+@triton.jit(do_not_specialize_on_alignment=["slots", "positions"])
 def attend_alone(
     q: tl.tensor,
     pool: tl.tensor,
@@ -167,62 +166,58 @@ def attend_alone(
     slots: tl.tensor,
     positions: tl.tensor,
     reaches: tl.tensor,
+    out: tl.tensor,
     parts: tl.tensor,
     log_sums: tl.tensor,
-    parts_per_head: tl.tensor,
     table_stride: tl.tensor,
+    PARTS: tl.constexpr,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """One program for each KV head, token and share of the positions that no tile reads for it."""
+    """One program for each KV head and token, which reads what no tile does, and joins the tiles' parts to that.
+
+    With no tiles there is a program for each part instead, and `merge` joins them.
+    """
     kv_head, token, share, shares = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(2)
     group, dims = tl.arange(0, 16), tl.arange(0, DIM)[None, :]
     heads, real = token * HEADS + kv_head * (HEADS // KV_HEADS) + group, group < HEADS // KV_HEADS
     pool += kv_head * DIM
-    first = share * BLOCK
     if reaches is None:
         take_turn(OVERLAP, EARLY=True)
+        first = share * BLOCK
     else:
         run_alongside(OVERLAP)
-        first += tl.load(reaches + token, cache_modifier=".cg")
+        first = tl.load(reaches + token, cache_modifier=".cg")
     stop = tl.load(positions + token) + 1
     table += tl.load(slots + token) * table_stride
     queries = tl.load(q + heads[:, None] * DIM + dims, real[:, None], 0.0, cache_modifier=".cg")
     mixed, log_sum = _attend_range(queries, stop, pool, table, first, stop, shares * BLOCK, KV_HEADS, BLOCK)
-    part = heads * parts_per_head + share
-    tl.store(parts + part[:, None] * DIM + dims, mixed, real[:, None])
-    tl.store(log_sums + part, log_sum, real)
-    if reaches is not None:
-        outlast(OVERLAP, token == tl.num_programs(1) - 1)
+    if reaches is None:
+        tl.store(parts + (heads * PARTS + share)[:, None] * DIM + dims, mixed, real[:, None])
+        tl.store(log_sums + heads * PARTS + share, log_sum, real)
+    else:
+        catch_up(OVERLAP)
+        is_tiled = real & (first > 0)  # the parts of a token in no tile may hold anything
+        for index in tl.static_range(PARTS):
+            other = tl.load(log_sums + heads * PARTS + index, is_tiled, -1e30)
+            values = tl.load(parts + (heads * PARTS + index)[:, None] * DIM + dims, is_tiled[:, None], 0.0)
+            peak = tl.maximum(log_sum, other)
+            weight, total = tl.exp(other - peak), tl.exp(other - peak) + tl.exp(log_sum - peak)
+            mixed, log_sum = mixed + (weight / total)[:, None] * (values - mixed), peak + tl.log(total)
+        tl.store(out + heads[:, None] * DIM + dims, mixed, real[:, None])
 
 
 @triton.jit
 def merge(
-    parts: tl.tensor,
-    log_sums: tl.tensor,
-    reaches: tl.tensor,
-    out: tl.tensor,
-    scales: tl.tensor,
-    HEADS: tl.constexpr,
-    PARTS: tl.constexpr,
-    DIM: tl.constexpr,
-    BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    parts: tl.tensor, log_sums: tl.tensor, out: tl.tensor, PARTS: tl.constexpr, DIM: tl.constexpr, OVERLAP: tl.constexpr
 ) -> None:
-    """Joins the parts of a BLOCK of one token's heads. With `scales` the block is all of them, and comes out as FP8."""
-    token, own = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    heads, shares, dims = token * HEADS + own, tl.arange(0, PARTS)[None, :], tl.arange(0, DIM)
-    part = (token * HEADS + tl.minimum(own, HEADS - 1)) * PARTS + shares
+    """Joins the parts of one head of one token."""
+    head, dims = tl.program_id(0), tl.arange(0, DIM)[None, :]
+    part = head * PARTS + tl.arange(0, PARTS)[:, None]
     take_turn(OVERLAP, EARLY=True)
-    sums, values = tl.load(log_sums + part), tl.load(parts + part[:, :, None] * DIM + dims).to(tl.float32)
-    if reaches is not None:  # a token in no tile has only its first part, and the others may hold anything
-        written = shares < tl.where(tl.load(reaches + token) > 0, PARTS, 1)
-        sums, values = tl.where(written, sums, -1e30), tl.where(written[:, :, None], values, 0.0)
-    weights = tl.exp(sums - tl.max(sums, 1, keep_dims=True))
-    mixed = tl.sum(values * (weights / tl.sum(weights, 1, keep_dims=True))[:, :, None], 1)
-    if scales is not None:
-        mixed = fit_fp8(mixed, scales + token)
-    tl.store(out + heads * DIM + dims, mixed, own < HEADS)
+    sums, values = tl.load(log_sums + part), tl.load(parts + part * DIM + dims).to(tl.float32)
+    weights = tl.exp(sums - tl.max(sums))
+    tl.store(out + head * DIM + dims, tl.sum(values * (weights / tl.sum(weights)), 0, keep_dims=True))

@@ -21,15 +21,14 @@ def take_turn(OVERLAP: tl.constexpr, EARLY: tl.constexpr = False) -> None:
 def run_alongside(OVERLAP: tl.constexpr) -> None:
     """In place of `take_turn`, for a kernel that needs nothing from the last one, if that one was not EARLY.
 
-    Everything before the last kernel has then finished. The kernel must end with `outlast`.
+    Everything before the last kernel has then finished. The kernel must `catch_up` before it ends.
     """
     if OVERLAP:
         gdc_launch_dependents()
 
 
 @triton.jit
-def outlast(OVERLAP: tl.constexpr, chosen: tl.tensor) -> None:
-    """The next kernel waits for this one alone, so some `chosen` program must wait here for the one alongside."""
-    if OVERLAP:  # noqa: SIM102 (one test is made when compiling, the other when running)
-        if chosen:
-            gdc_wait()
+def catch_up(OVERLAP: tl.constexpr) -> None:
+    """Waits for the results of the kernel alongside."""
+    if OVERLAP:
+        gdc_wait()
