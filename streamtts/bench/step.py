@@ -17,7 +17,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from streamtts.config.pipeline import PipelineConfig
 from streamtts.device.engine import scheduler
 from streamtts.device.engine.backbones.native import position_bytes
-from streamtts.device.engine.backbones.pages import PAGE
 from streamtts.device.engine.messages import Request
 from streamtts.device.engine.runner import Runner
 from streamtts.device.engine.sequence import Sequence as Row
@@ -27,7 +26,7 @@ from streamtts.models.layers.transformer import Transformer
 from streamtts.models.prompt import Prompt
 from streamtts.ops.device import pick_device
 from streamtts.ops.graphs import GraphRunner
-from streamtts.ops.reference import Ops, rotate
+from streamtts.ops.reference import PAGE, Ops, rotate
 
 REPEATS = 50
 # The quickest first. The server does without cuDNN's, but the baseline's shapes never change.

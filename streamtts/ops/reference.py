@@ -14,6 +14,8 @@ FP8_MAX = 448.0
 FEW_TOKENS = 16
 # The most that `attend_short` takes: its kernel holds all of a row's keys in one tile.
 SHORT_POSITIONS = 16
+# Positions in a page of the KV pool. Their rows lie side by side, and only whole pages are shared.
+PAGE = 16
 
 # A tensor [2, channels] is Snake, x + sin²(alpha x) / beta: alphas, then betas.
 # A float is a leaky ReLU's slope.
@@ -178,7 +180,9 @@ class Ops:
         kv_heads, qkv = pool.shape[2], rescale(qkv, scales)
         qk, v = qkv[:, :-kv_heads], qkv[:, -kv_heads:]
         qk = rotate(qk if norm is None else self.normalize(qk, norm), rope.index_select(0, paging.positions))
-        pool.index_copy_(0, paging.rows, torch.stack([qk[:, -kv_heads:], v], 1))
+        kv = torch.stack([qk[:, -kv_heads:], v], 1)
+        # PyTorch turns what is past FP8's range into NaN.
+        pool[paging.rows] = kv if kv.dtype == pool.dtype else kv.clamp(-FP8_MAX, FP8_MAX).to(pool.dtype)
         return qk[:, :-kv_heads]
 
     def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
@@ -186,7 +190,12 @@ class Ops:
         (_, heads, dim), kv_heads, mixed = q.shape, pool.shape[2], []
         for tokens, rows, mask in paging.groups:
             batch, length = len(rows), mask.shape[2]
-            k, v = pool.index_select(0, rows.flatten()).view(batch, -1, 2, kv_heads, dim).permute(2, 0, 3, 1, 4)
+            k, v = (
+                pool.index_select(0, rows.flatten())
+                .to(q.dtype)
+                .view(batch, -1, 2, kv_heads, dim)
+                .permute(2, 0, 3, 1, 4)
+            )
             if length == 1:  # the heads that share a KV head stand in for positions, so it is read once
                 out = F.scaled_dot_product_attention(q[tokens].reshape(batch, kv_heads, -1, dim), k, v, mask)
             else:
@@ -206,7 +215,7 @@ class Ops:
         start, length = texts[slots, :, None, None].unbind(1)
         length = length.minimum(paging.positions[:tokens, None, None] + 1 - start)
         kv_heads = torch.arange(first_head, first_head + heads, device=device) // (q.shape[1] // pool.shape[2])
-        keys = pool[paging.table[slots, None, : paging.context], 0, kv_heads[:, None]]
+        keys = pool[paging.table[slots, None, : paging.context], 0, kv_heads[:, None]].to(q.dtype)
         scores = (keys @ q[:tokens, first_head : first_head + heads, :, None])[..., 0]
         places = torch.arange(paging.context, device=device) - start
         best = scores.masked_fill((places < 0) | (places >= length), -torch.inf).argmax(2)

@@ -5,7 +5,19 @@ import torch
 
 from streamtts.models.layers.transformer import rope_table
 from streamtts.ops.device import pick_ops
-from streamtts.ops.reference import Clock, Matrix, Norm, Ops, Paging, Pointwise, Scaled, Span, quantize_matrix
+from streamtts.ops.reference import (
+    FP8_MAX,
+    PAGE,
+    Clock,
+    Matrix,
+    Norm,
+    Ops,
+    Paging,
+    Pointwise,
+    Scaled,
+    Span,
+    quantize_matrix,
+)
 
 pytest.importorskip("triton")
 from streamtts.ops.triton import conv as fused_conv
@@ -35,6 +47,11 @@ def randn(*shape, dtype=DTYPE):
 
 def ints(*values):
     return torch.tensor(values, dtype=torch.int32, device=DEVICE)
+
+
+def scattered_pages(slots, context):
+    pages = torch.randperm(slots * context // PAGE, device=DEVICE)
+    return (pages[:, None] * PAGE + torch.arange(PAGE, device=DEVICE)).int().view(slots, context)
 
 
 def assert_near(got, want, limit=1e-2 if DEVICE == "cuda" else 1e-5):
@@ -124,7 +141,7 @@ def test_a_product_of_quantised_tokens():
 def test_kv_write_and_paged_attention(tuned, positions, qk_norm):
     """Some tokens decode, the rest are one prefill chunk. Rows that no token may read hold NaN."""
     slots = [min(i, 4) for i in range(len(positions))]
-    table = torch.randperm(5 * 160, device=DEVICE).int().view(5, 160)
+    table = scattered_pages(5, 160)
     pool = torch.full((5 * 160, 2, 2, 32), torch.nan, dtype=DTYPE, device=DEVICE)
     for slot, position in zip(range(5), positions):
         pool[table[slot, :position]] = randn(position, 2, 2, 32)
@@ -144,15 +161,15 @@ def mixed_batch(voices, chunks, heads, kv_heads, dim):
 
     Gives q, a pool in which rows that no token may read hold NaN, and the paging.
     """
-    voice_lengths, context = [0, 80, 16, 48], 160
+    voice_lengths, context = [0, 80, 16, 48], 400
     voices = [*voices, *[0] * (len(chunks) - 1), 1]
     lengths = [1] * (len(voices) - len(chunks)) + chunks
-    table = torch.randperm((len(voices) + 4) * context, device=DEVICE).int().view(-1, context)
+    table = scattered_pages(len(voices) + 4, context)
     pool = torch.full((table.numel(), 2, kv_heads, dim), torch.nan, dtype=DTYPE, device=DEVICE)
     shared, spans = [voice_lengths[voice] for voice in voices], []
     for slot, (voice, length) in enumerate(zip(voices, lengths)):
         table[slot, : shared[slot]] = table[-1 - voice, : shared[slot]]
-        spans.append(Span(slot, shared[slot] + slot * 7 % 40, length))
+        spans.append(Span(slot, shared[slot] + (300 if slot == 3 else slot * 7 % 40), length))
         pool[table[slot, : spans[-1].start + length]] = randn(spans[-1].start + length, 2, kv_heads, dim)
     shared[0] = 0  # the slot that computed its voice did not find it cached
     slots, positions = zip(*[(span.slot, span.start + i) for span in spans for i in range(span.length)])
@@ -178,6 +195,22 @@ def test_attention_of_so_many_tokens_that_tiles_are_not_cut_up(monkeypatch):
     assert_near(fused.attend(q, pool, paging), plain.attend(q, pool, paging))
 
 
+@needs_fp8
+@pytest.mark.parametrize("few", [0, 128], ids=["in tiles", "alone"])
+def test_an_fp8_pool_is_written_within_its_range_and_read(monkeypatch, few):
+    monkeypatch.setattr(fused_paged, "FEW", few)
+    q, pool, paging = mixed_batch([1, 2, 1, 0, 1], [3], 6, 2, 32)
+    qkv, rope = randn(len(q), 10, 32), rope_table(400, 32, 1e4).to(DEVICE)
+    pools = [pool.to(torch.float8_e4m3fn) for _ in range(2)]
+    for ops, written in zip((fused, plain), pools):
+        ops.store(qkv, None, rope, written, paging)
+    assert_near(*(written.float()[paging.rows] for written in pools), 4e-2 if DEVICE == "cuda" else 0.12)
+    assert_near(*(ops.attend(q, pools[1], paging) for ops in (fused, plain)), 1e-2)
+    for ops in (fused, plain) if DEVICE == "cuda" else (plain,):  # the interpreter does not saturate
+        ops.store(1e4 * qkv, None, rope, pools[0], paging)
+        assert pools[0].float()[paging.rows].abs().max() == FP8_MAX
+
+
 def test_tiles_read_each_voice_once_for_sixteen_tokens():
     _, _, paging = mixed_batch([1, 2, 1, 0, 1] * 6 + [3], [17], 2, 1, 16)
     tiles = fused_paged.plan_tiles(paging, 16)
@@ -187,7 +220,9 @@ def test_tiles_read_each_voice_once_for_sixteen_tokens():
 
 
 @pytest.mark.parametrize("qk_norm", [True, False])
-def test_full_short_attention(qk_norm):
+@pytest.mark.parametrize("many", [0, 256], ids=["heads in turn", "a head each"])
+def test_full_short_attention(monkeypatch, many, qk_norm):
+    monkeypatch.setattr(operations, "MANY_ROWS", many)
     qkv, rope = randn(3, 11, 10, 32), rope_table(11, 32, 1e4).to(DEVICE)
     norm = Norm(randn(8, 32), 1e-6) if qk_norm else None
     for scales in (None, token_scales(33) / 10):
@@ -195,12 +230,16 @@ def test_full_short_attention(qk_norm):
 
 
 @pytest.mark.parametrize("qk_norm", [True, False])
-def test_causal_short_attention_over_several_passes(qk_norm):
+@pytest.mark.parametrize("many", [0, 256], ids=["heads in turn", "a head each"])
+def test_causal_short_attention_over_several_passes(monkeypatch, many, qk_norm):
+    monkeypatch.setattr(operations, "MANY_ROWS", many)
     rope, norm = rope_table(16, 32, 1e4).to(DEVICE), Norm(randn(8, 32), 1e-6) if qk_norm else None
     pasts = torch.full((2, 3, 16, 2, 2, 32), torch.nan, dtype=DTYPE, device=DEVICE)
-    for start, length in [(0, 2), (2, 1), (3, 12), (15, 1)]:
-        qkv = randn(3, length, 10, 32)
-        assert_near(*(ops.attend_short(qkv, norm, 2, rope, past, start) for ops, past in zip((fused, plain), pasts)))
+    for start, length in [(0, 1), (1, 2), (3, 1), (4, 11), (15, 1)]:
+        qkv, scales = randn(3, length, 10, 32), token_scales(3 * length) / 10 if start == 3 else None
+        assert_near(
+            *(ops.attend_short(qkv, norm, 2, rope, past, start, scales) for ops, past in zip((fused, plain), pasts))
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

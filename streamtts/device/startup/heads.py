@@ -11,7 +11,6 @@ import platformdirs
 import torch
 
 from streamtts.device.engine.backbones.native import NativeBackbone
-from streamtts.device.engine.backbones.pages import PAGE
 from streamtts.device.engine.messages import Request
 from streamtts.device.engine.probe import Head, Probe, all_heads
 from streamtts.device.engine.runner import Runner
@@ -19,6 +18,7 @@ from streamtts.device.engine.scheduler import Scheduler
 from streamtts.link.speech import VoicePrompt
 from streamtts.models.family import Family
 from streamtts.ops.graphs import GraphRunner
+from streamtts.ops.reference import PAGE
 
 log = logging.getLogger(__name__)
 

@@ -39,6 +39,8 @@ def pick_tile(x: Tensor, weight: Tensor, dilation: int, stride: int) -> Tile:
     if x.itemsize > 2:
         return Tile(64, 32, 64, 4, 3) if is_few else Tile(128, 64, 32, 4, 3)
     if is_few:  # a program's time goes by the length of its loop
+        if copies_tiles(x) and stride == 1 and into % 64 == 0 and width >= 64 and columns * width >= 64 * 64 * 48:
+            return Tile(64, 64, 64, 4, 6, True)
         is_thin = columns <= 32 and span >= 512
         return Tile(16, 32, 256, 4, 4) if is_thin else Tile(64, 32, max(32, gcd(span, 128)), 4, 4)
     if width <= 32:

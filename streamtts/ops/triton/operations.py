@@ -3,6 +3,8 @@
 Tile sizes were chosen on an H100, by timing whole steps.
 """
 
+from math import gcd
+
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
@@ -18,6 +20,8 @@ from streamtts.ops.triton.paged import FusedPagedOps
 # Up to this many tokens, cuBLAS and a pass for SwiGLU are quicker than one kernel for both.
 SOME_TOKENS = 256
 HOPPER_SMS = 132
+# Short sequences, times their KV heads, that fill the GPU with a warp each.
+MANY_ROWS = 256
 
 
 @opaque("out")
@@ -55,7 +59,7 @@ def _project_token(
 def _project_few(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None, out: Tensor, add: bool) -> None:
     (stored, width), (tokens, outputs) = weight.shape, out.shape
     arguments = (x, weight, bias, scale, out, tokens, outputs, width, stored > outputs, add, FEW_TOKENS)
-    launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=4)
+    launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=6)
 
 
 @opaque("out")
@@ -83,11 +87,15 @@ def _attend_short(
 ) -> None:
     rows, length, all_heads, dim = qkv.shape
     heads = all_heads - 2 * kv_heads
-    queries = length * heads // kv_heads
-    tile = 16 if queries <= 16 else 64
-    arguments = (qkv, scales, gain, rope, past, out, eps, start, length, 0 if past is None else past.stride(0))
-    sizes = (heads, kv_heads, dim, SHORT_POSITIONS, tile)
-    launch(short.attend_short, (rows, kv_heads, cdiv(queries, tile)), *arguments, *sizes)
+    arguments = (qkv, scales, gain, rope, past, out, eps, start, 0 if past is None else past.stride(0))
+    if length == 1 and past is not None:
+        block = gcd(heads, 8)
+        launch(short.attend_next, (heads // block, rows), *arguments, heads, kv_heads, dim, block)
+    else:
+        # A warp that takes all the heads of a KV head rotates its keys only once.
+        block, warps = (heads // kv_heads, 1) if rows * kv_heads >= MANY_ROWS else (1, 2)
+        sizes = (length, heads, kv_heads, dim, SHORT_POSITIONS, block)
+        launch(short.attend_short, (heads // block, rows), *arguments, *sizes, num_warps=warps, num_stages=3)
 
 
 @opaque("out")

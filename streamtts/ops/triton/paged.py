@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from streamtts.ops.reference import Norm, Ops, Paging
+from streamtts.ops.reference import PAGE, Norm, Ops, Paging
 from streamtts.ops.triton.kernels import attention, locate
 from streamtts.ops.triton.launch import launch
 
@@ -64,8 +64,8 @@ class FusedPagedOps(Ops):
         grid = (kv_heads, min(tokens, cdiv(TILE_PROGRAMS, kv_heads * count)), count)
         tiling = (members.shape[1], next_power_of_2(members.shape[1] * heads // kv_heads), block)
         launch(attention.attend_tiles, grid, *inputs, reaches, members, used, *outputs, *tiling, num_stages=3)
-        arguments = (*inputs, paging.positions, reaches, out, *outputs, block // 2)
-        launch(attention.attend_alone, (kv_heads, tokens), *arguments, num_warps=1, num_stages=2)
+        arguments = (*inputs, paging.positions, reaches, out, *outputs, PAGE)
+        launch(attention.attend_alone, (kv_heads, tokens), *arguments, num_warps=1, num_stages=3)
         return out
 
     def locate(self, q: Tensor, pool: Tensor, paging: Paging, texts: Tensor, first_head: int, out: Tensor) -> None:

@@ -7,11 +7,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from streamtts.device.engine.backbones.pages import PAGE, Pages
+from streamtts.device.engine.backbones.pages import Pages
 from streamtts.device.engine.messages import Request
 from streamtts.device.engine.randomness import fill_uniform, random_key
 from streamtts.device.engine.scheduler import Scheduler
 from streamtts.models.prompt import Prompt
+from streamtts.ops.reference import PAGE
 from tests.models.prompts import ids_of
 
 

@@ -8,14 +8,18 @@ import torch
 from torch import Tensor
 
 from streamtts.device.engine.backbones.base import MAX_PADDING
-from streamtts.device.engine.backbones.pages import PAGE, Pages
+from streamtts.device.engine.backbones.pages import Pages
 from streamtts.models.layers.transformer import Layer, Transformer
 from streamtts.ops.device import SlotTable
-from streamtts.ops.reference import Paging, Span
+from streamtts.ops.reference import PAGE, Paging, Span
 
 
 def position_bytes(stacks: Sequence[Transformer]) -> int:
-    return sum(2 * s.shape.layers * s.shape.kv_heads * s.shape.head_dim * s.norm.gain.itemsize for s in stacks)
+    return sum(2 * s.shape.layers * s.shape.kv_heads * s.shape.head_dim * _kv_dtype(s).itemsize for s in stacks)
+
+
+def _kv_dtype(stack: Transformer) -> torch.dtype:
+    return torch.float8_e4m3fn if stack.fp8 else stack.norm.gain.dtype
 
 
 class NativeBackbone:
@@ -24,8 +28,9 @@ class NativeBackbone:
     def __init__(self, stacks: Sequence[Transformer], context: int, slots: int, positions: int) -> None:
         self._stacks, like = stacks, stacks[0].norm.gain
         self.positions = -(-positions // PAGE) * PAGE
+        rows = self.positions + MAX_PADDING
         self._pools = [
-            like.new_empty(s.shape.layers, self.positions + MAX_PADDING, 2, s.shape.kv_heads, s.shape.head_dim).unbind()
+            like.new_empty(s.shape.layers, rows, 2, s.shape.kv_heads, s.shape.head_dim, dtype=_kv_dtype(s)).unbind()
             for s in stacks
         ]
         self._pages = Pages(self.positions // PAGE)  # after the pools, which fail at once if they are too large

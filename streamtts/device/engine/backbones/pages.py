@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
-PAGE = 16  # positions
+from streamtts.ops.reference import PAGE
 
 
 @dataclass

@@ -82,6 +82,46 @@ def plan_tiles(
 
 
 @triton.jit
+def _attend_rows(
+    queries: tl.tensor,
+    pool: tl.tensor,
+    rows: tl.tensor,
+    real: tl.tensor,
+    seen: tl.tensor,
+    sums: tl.tuple,
+    KV_HEADS: tl.constexpr,
+) -> tl.tuple:
+    """Adds the `real` ones among some rows of the pool to the sums of the queries by which they are `seen`."""
+    DIM: tl.constexpr = queries.shape[1]
+    mixed, peak, total = sums
+    source = pool + rows.to(tl.int64)[:, None] * 2 * KV_HEADS * DIM + tl.arange(0, DIM)[None, :]
+    keys = tl.load(source, real[:, None], 0.0).to(queries.dtype)
+    values = tl.load(source + KV_HEADS * DIM, real[:, None], 0.0).to(queries.dtype)
+    scores = tl.where(seen, tl.dot(queries, tl.trans(keys), input_precision="ieee") * DIM**-0.5, -1e30)
+    higher = tl.maximum(peak, tl.max(scores, 1))
+    weights, fade = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision="ieee")
+    return mixed, higher, total * fade + tl.sum(weights, 1)
+
+
+@triton.jit
+def _begin(queries: tl.tensor, pool: tl.tensor) -> tuple[tl.tensor, tl.tuple]:
+    """Each query's running sums: its weighted values, its highest score, and its weights relative to that score."""
+    if pool.dtype.element_ty.is_fp8():  # which the GPU widens to float16 in one instruction, but not to bfloat16
+        queries = queries.to(tl.float16)
+    total = tl.zeros([queries.shape[0]], tl.float32)
+    return queries, (tl.zeros(queries.shape, tl.float32), total - 1e30, total)
+
+
+@triton.jit
+def _end(sums: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
+    """The result, and the log of each query's total weight, by which results over other ranges can be joined to it."""
+    mixed, peak, total = sums
+    total = tl.maximum(total, 1e-30)  # an empty range
+    return mixed * (1 / total)[:, None], peak + tl.log(total)
+
+
+@triton.jit
 def _attend_range(
     queries: tl.tensor,
     limits: tl.tensor,
@@ -93,28 +133,37 @@ def _attend_range(
     KV_HEADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Attends to a BLOCK of positions at every `stride` from `first` to `stop`, each query only below its limit.
-
-    Gives the result and the log of each query's total weight, by which results over other ranges can be joined to it.
-    """
-    ROWS: tl.constexpr = queries.shape[0]
-    DIM: tl.constexpr = queries.shape[1]
-    peak, total = tl.full([ROWS], -1e30, tl.float32), tl.zeros([ROWS], tl.float32)
-    mixed = tl.zeros([ROWS, DIM], tl.float32)
+    """Attends to a BLOCK of positions at every `stride` from `first` to `stop`, each query only below its limit."""
+    queries, sums = _begin(queries, pool)
     for start in range(first, stop, stride):
         at = start + tl.arange(0, BLOCK)
-        rows = tl.load(table + at, at < stop, 0).to(tl.int64)
-        source = pool + rows[:, None] * 2 * KV_HEADS * DIM + tl.arange(0, DIM)[None, :]
-        keys = tl.load(source, (at < stop)[:, None], 0.0)
-        values = tl.load(source + KV_HEADS * DIM, (at < stop)[:, None], 0.0)
-        scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * DIM**-0.5
-        scores = tl.where(at[None, :] < limits, scores, -1e30)
-        higher = tl.maximum(peak, tl.max(scores, 1))
-        weights, fade = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
-        mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision="ieee")
-        peak, total = higher, total * fade + tl.sum(weights, 1)
-    total = tl.maximum(total, 1e-30)  # an empty range
-    return mixed * (1 / total)[:, None], peak + tl.log(total)
+        rows = tl.load(table + at, at < stop, 0)
+        sums = _attend_rows(queries, pool, rows, at < stop, at[None, :] < limits, sums, KV_HEADS)
+    return _end(sums)
+
+
+@triton.jit
+def _attend_pages(
+    queries: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
+    first: tl.tensor,
+    stop: tl.tensor,
+    KV_HEADS: tl.constexpr,
+    PAGE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Attends to all from `first`, which begins a page. Many pages are looked up at once, so no read waits for one."""
+    queries, sums = _begin(queries, pool)
+    for start in range(first, stop, 16 * PAGE):
+        starts = start + tl.arange(0, 16) * PAGE
+        tops = tl.load(table + starts, starts < stop, 0)
+        for page in range(start, tl.minimum(stop, start + 16 * PAGE), PAGE):
+            rows, real = (
+                tl.sum(tl.where(starts == page, tops, 0)) + tl.arange(0, PAGE),
+                page + tl.arange(0, PAGE) < stop,
+            )
+            sums = _attend_rows(queries, pool, rows, real, real[None, :], sums, KV_HEADS)
+    return _end(sums)
 
 
 @triton.jit(do_not_specialize_on_alignment=["slots"])
@@ -194,11 +243,12 @@ def attend_alone(
     stop = tl.load(positions + token) + 1
     table += tl.load(slots + token) * table_stride
     queries = tl.load(q + heads[:, None] * DIM + dims, real[:, None], 0.0, cache_modifier=".cg")
-    mixed, log_sum = _attend_range(queries, stop, pool, table, first, stop, shares * BLOCK, KV_HEADS, BLOCK)
     if reaches is None:
+        mixed, log_sum = _attend_range(queries, stop, pool, table, first, stop, shares * BLOCK, KV_HEADS, BLOCK)
         tl.store(parts + (heads * PARTS + share)[:, None] * DIM + dims, mixed, real[:, None])
         tl.store(log_sums + heads * PARTS + share, log_sum, real)
     else:
+        mixed, log_sum = _attend_pages(queries, pool, table, first, stop, KV_HEADS, BLOCK)
         catch_up(OVERLAP)
         is_tiled = real & (first > 0)  # the parts of a token in no tile may hold anything
         for index in tl.static_range(PARTS):

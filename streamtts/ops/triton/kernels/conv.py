@@ -193,13 +193,33 @@ def convolve(
         if bias is not None:
             total += tl.load(bias + channels, channels < width, 0.0).to(tl.float32)
         total = activate(total, snake, slope, channels, width, OVERLAP and x.dtype.element_ty != tl.float32)
-        if mix is not None:
-            inner = tl.arange(0, CHANNELS)[:, None]
-            filters = tl.load(mix + channels * width + inner, (channels < width) & (inner < width), 0.0)
-            total = tl.dot(total.to(filters.dtype), filters)
-            if mix_bias is not None:
-                total += tl.load(mix_bias + channels, channels < width, 0.0).to(tl.float32)
-        if skip is not None:
-            skipped = skip + row * skip_stride + column.to(tl.int64) * width + channels
-            total += tl.load(skipped, inside, 0.0).to(tl.float32)
-        tl.store(out + (row * length + column).to(tl.int64) * width + channels, total, inside)
+        target = out + (row * length + column).to(tl.int64) * width
+        skipped = None if skip is None else skip + row * skip_stride + column.to(tl.int64) * width
+        if mix is None:
+            _add_and_store(total, None, skipped, target, channels, wanted, width)
+        else:
+            # In two halves, as the whole result would not fit in the registers beside its input.
+            activated, inner = total.to(mix.dtype.element_ty), tl.arange(0, CHANNELS)[:, None]
+            for half in tl.static_range(2):
+                outer = half * CHANNELS // 2 + tl.arange(0, CHANNELS // 2)[None, :]
+                mixing = tl.load(mix + outer * width + inner, (outer < width) & (inner < width), 0.0)
+                _add_and_store(tl.dot(activated, mixing), mix_bias, skipped, target, outer, wanted, width)
+
+
+@triton.jit
+def _add_and_store(
+    total: tl.tensor,
+    bias: tl.tensor,
+    skip: tl.tensor,
+    out: tl.tensor,
+    channels: tl.tensor,
+    wanted: tl.tensor,
+    width: tl.tensor,
+) -> None:
+    """`skip` and `out` point at each column."""
+    inside = wanted & (channels < width)
+    if bias is not None:
+        total += tl.load(bias + channels, channels < width, 0.0).to(tl.float32)
+    if skip is not None:
+        total += tl.load(skip + channels, inside, 0.0).to(tl.float32)
+    tl.store(out + channels, total, inside)

@@ -9,27 +9,23 @@ from streamtts.ops.triton.kernels.overlap import take_turn
 @triton.jit
 def _rotated_halves(
     source: tl.tensor,
-    scales: tl.tensor,
-    tokens: tl.tensor,
+    head: tl.tensor,
+    scale: tl.tensor,
     gain: tl.tensor,
-    heads: tl.tensor,
-    angles: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
     mask: tl.tensor,
     eps: tl.tensor,
     DIM: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """QK-norm and RoPE of the head that each of `source` points at. `angles` points at each one's cosines."""
-    dims = tl.arange(0, DIM // 2)[None, :]
-    a = tl.load(source + dims, mask, 0.0).to(tl.float32)
-    b = tl.load(source + DIM // 2 + dims, mask, 0.0).to(tl.float32)
-    if scales is not None:
-        scale = tl.load(scales + tokens, mask, 0.0)
-        a, b = a * scale, b * scale
+    """QK-norm and RoPE, of one head of the tokens that `source` points at."""
+    at = head * DIM + tl.arange(0, DIM // 2)[None, :]
+    a = tl.load(source + at, mask, 0.0).to(tl.float32) * scale
+    b = tl.load(source + at + DIM // 2, mask, 0.0).to(tl.float32) * scale
     if gain is not None:
         inverse = tl.rsqrt(tl.sum(a * a + b * b, 1, keep_dims=True) / DIM + eps)
-        a *= inverse * tl.load(gain + heads * DIM + dims).to(tl.float32)
-        b *= inverse * tl.load(gain + heads * DIM + DIM // 2 + dims).to(tl.float32)
-    cos, sin = tl.load(angles + dims, mask, 0.0), tl.load(angles + DIM // 2 + dims, mask, 0.0)
+        a *= inverse * tl.load(gain + at).to(tl.float32)
+        b *= inverse * tl.load(gain + at + DIM // 2).to(tl.float32)
     return (a * cos - b * sin).to(source.dtype.element_ty), (b * cos + a * sin).to(source.dtype.element_ty)
 
 
@@ -43,48 +39,112 @@ def attend_short(
     out: tl.tensor,
     eps: tl.tensor,
     start: tl.tensor,
-    length: tl.tensor,
     past_stride: tl.tensor,
+    length: tl.tensor,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     POSITIONS: tl.constexpr,
-    QUERIES: tl.constexpr,
+    BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """One program for each row, KV head and tile of its queries. Of the positions, `length` from `start` are new."""
-    row, kv_head, queries = tl.program_id(0), tl.program_id(1), tl.program_id(2) * QUERIES + tl.arange(0, QUERIES)
-    offsets = queries[:, None] // (HEADS // KV_HEADS)
-    heads, real = kv_head * (HEADS // KV_HEADS) + queries[:, None] % (HEADS // KV_HEADS), offsets < length
-    positions, dims, half = (
-        tl.arange(0, POSITIONS)[:, None],
-        tl.arange(0, DIM)[None, :],
-        tl.arange(0, DIM // 2)[None, :],
+    """One program for each row and BLOCK of heads that share a KV head. The `length` positions from `start` are new."""
+    first, row = tl.program_id(0) * BLOCK, tl.program_id(1)
+    kv_head, positions = first // (HEADS // KV_HEADS), tl.arange(0, POSITIONS)[:, None]
+    dims, half = tl.arange(0, DIM)[None, :], tl.arange(0, DIM // 2)[None, :]
+    new, old, tokens = (
+        (positions >= start) & (positions < start + length),
+        positions < start,
+        row * length + positions - start,
     )
-    new, old = (positions >= start) & (positions < start + length), positions < start
-    q_tokens, k_tokens = row * length + offsets, row * length + positions - start
-    q_source = qkv + (q_tokens * (HEADS + 2 * KV_HEADS) + heads) * DIM
-    k_source = qkv + (k_tokens * (HEADS + 2 * KV_HEADS) + HEADS + kv_head) * DIM
+    source, angles = qkv + tokens * (HEADS + 2 * KV_HEADS) * DIM, rope + positions * DIM + half
+    cos, sin = tl.load(angles, new, 0.0), tl.load(angles + DIM // 2, new, 0.0)
     take_turn(OVERLAP, EARLY=True)
-    q_a, q_b = _rotated_halves(q_source, scales, q_tokens, gain, heads, rope + (start + offsets) * DIM, real, eps, DIM)
-    k_a, k_b = _rotated_halves(k_source, scales, k_tokens, gain, HEADS + kv_head, rope + positions * DIM, new, eps, DIM)
-    values = tl.load(k_source + KV_HEADS * DIM + dims, new, 0.0)
-    if scales is not None:
-        values = (values * tl.load(scales + k_tokens, new, 0.0)).to(values.dtype)
+    scale = 1.0 if scales is None else tl.load(scales + tokens, new, 0.0)
+    k_a, k_b = _rotated_halves(source, HEADS + kv_head, scale, gain, cos, sin, new, eps, DIM)
+    values = tl.load(source + (HEADS + KV_HEADS + kv_head) * DIM + dims, new, 0.0)
+    values = (values * scale).to(values.dtype)
     visible = tl.arange(0, POSITIONS)[None, :] < start + length
     if past is not None:
         cached = past + row * past_stride + (positions * 2 * KV_HEADS + kv_head) * DIM
         k_a = tl.where(new, k_a, tl.load(cached + half, old, 0.0))
         k_b = tl.where(new, k_b, tl.load(cached + DIM // 2 + half, old, 0.0))
         values = tl.where(new, values, tl.load(cached + KV_HEADS * DIM + dims, old, 0.0))
-        if tl.program_id(2) == 0:
+        if first % (HEADS // KV_HEADS) == 0:
             tl.store(cached + half, k_a, new)
             tl.store(cached + DIM // 2 + half, k_b, new)
             tl.store(cached + KV_HEADS * DIM + dims, values, new)
-        visible = tl.arange(0, POSITIONS)[None, :] <= start + offsets
-    scores = tl.dot(q_b, tl.trans(k_b), tl.dot(q_a, tl.trans(k_a), input_precision="ieee"), input_precision="ieee")
-    scores = tl.where(visible, scores * DIM**-0.5, -1e30)
-    weights = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
-    weights /= tl.sum(weights, 1, keep_dims=True)
-    mixed = tl.dot(weights.to(values.dtype), values, input_precision="ieee")
-    tl.store(out + (q_tokens * HEADS + heads) * DIM + dims, mixed, real)
+        visible = tl.arange(0, POSITIONS)[None, :] <= positions
+    for head in range(first, first + BLOCK):
+        q_a, q_b = _rotated_halves(source, head, scale, gain, cos, sin, new, eps, DIM)
+        scores = tl.dot(q_b, tl.trans(k_b), tl.dot(q_a, tl.trans(k_a), input_precision="ieee"), input_precision="ieee")
+        scores = tl.where(visible, scores * DIM**-0.5, -1e30)
+        weights = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
+        weights *= 1 / tl.sum(weights, 1, keep_dims=True)
+        mixed = tl.dot(weights.to(values.dtype), values, input_precision="ieee")
+        tl.store(out + (tokens * HEADS + head) * DIM + dims, mixed, new)
+
+
+@triton.jit(do_not_specialize=["start"])
+def attend_next(
+    qkv: tl.tensor,
+    scales: tl.tensor,
+    gain: tl.tensor,
+    rope: tl.tensor,
+    past: tl.tensor,
+    out: tl.tensor,
+    eps: tl.tensor,
+    start: tl.tensor,
+    past_stride: tl.tensor,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """The same for one new position, which would leave the tensor cores' tiles all but empty. BLOCK is any heads."""
+    row, heads, dims = (
+        tl.program_id(1),
+        tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None],
+        tl.arange(0, DIM)[None, :],
+    )
+    source, kv_heads = qkv + row * (HEADS + 2 * KV_HEADS) * DIM, heads // (HEADS // KV_HEADS)
+    cached, angles = past + row * past_stride + kv_heads * DIM + dims, rope + start * DIM
+    take_turn(OVERLAP, EARLY=True)
+    scale = 1.0 if scales is None else tl.load(scales + row)
+    query = _rotated(source, heads, scale, gain, angles, eps, DIM) * DIM**-0.5
+    key = _rotated(source, HEADS + kv_heads, scale, gain, angles, eps, DIM)
+    value = tl.load(source + (HEADS + KV_HEADS + kv_heads) * DIM + dims).to(tl.float32) * scale
+    mixed, peak, total = value, tl.sum(query * key, 1, keep_dims=True), tl.full([BLOCK, 1], 1.0, tl.float32)
+    for position in tl.range(start, num_stages=4):
+        score = tl.sum(query * tl.load(cached + 2 * position * KV_HEADS * DIM), 1, keep_dims=True)
+        higher = tl.maximum(peak, score)
+        weight, fade = tl.exp(score - higher), tl.exp(peak - higher)
+        mixed = mixed * fade + weight * tl.load(cached + (2 * position + 1) * KV_HEADS * DIM)
+        peak, total = higher, total * fade + weight
+    tl.store(out + (row * HEADS + heads) * DIM + dims, mixed * (1 / total))
+    tl.store(cached + 2 * start * KV_HEADS * DIM, key, heads % (HEADS // KV_HEADS) == 0)
+    tl.store(cached + (2 * start + 1) * KV_HEADS * DIM, value, heads % (HEADS // KV_HEADS) == 0)
+
+
+@triton.jit
+def _rotated(
+    source: tl.tensor,
+    heads: tl.tensor,
+    scale: tl.tensor,
+    gain: tl.tensor,
+    angles: tl.tensor,
+    eps: tl.tensor,
+    DIM: tl.constexpr,
+) -> tl.tensor:
+    """QK-norm and RoPE of some heads of one token."""
+    dims = tl.arange(0, DIM)[None, :]
+    across = tl.max_contiguous(tl.multiple_of((tl.arange(0, DIM) + DIM // 2) % DIM, DIM // 2), DIM // 2)[None, :]
+    values = tl.load(source + heads * DIM + dims).to(tl.float32) * scale
+    partners = tl.load(source + heads * DIM + across).to(tl.float32) * scale
+    if gain is not None:
+        inverse = tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / DIM + eps)
+        values *= inverse * tl.load(gain + heads * DIM + dims).to(tl.float32)
+        partners *= inverse * tl.load(gain + heads * DIM + across).to(tl.float32)
+    cos, sin = tl.load(angles + dims % (DIM // 2)), tl.load(angles + DIM // 2 + dims % (DIM // 2))
+    return values * cos + tl.where(dims < DIM // 2, -partners, partners) * sin
