@@ -6,8 +6,8 @@ new request would wait a whole step longer.
 
 from collections import deque
 
-# For a sleeping thread to wake and get the GIL.
-WAKING_S = 0.0004
+# A launch may take longer than any of late, and a sleeping thread must first wake and get the GIL.
+LAUNCH_MARGIN, WAKING_S = 1.5, 0.0002
 REMEMBERED_STEPS = 8
 
 
@@ -22,4 +22,4 @@ class Pacer:
 
     def slack_s(self) -> float:
         """How long after a step begins the next launch can wait."""
-        return min(self._steps_s) - max(self._launches_s) - WAKING_S
+        return min(self._steps_s) - LAUNCH_MARGIN * max(self._launches_s) - WAKING_S

@@ -34,7 +34,7 @@ class Load(NamedTuple):
     prompts: int  # that are being prefilled. Each needs a row when it ends
     prompt_tokens: int
     step_s: float  # of late
-    held_share: float  # of the slots, the seats or the KV cache, whichever is the most
+    is_crowded: bool
 
 
 class Choice(NamedTuple):
@@ -69,9 +69,11 @@ def _step_size(most_pressed: Sequence, load: Load, now_s: float) -> int:
     """The tokens that rows with time to spare may fill a step up to."""
     if load.step_s * LEAST_SPEED > most_pressed.request.step_audio_s:
         return 0
-    # Below half a batch a step is hardly quicker, as most of its time goes to reading the weights.
-    is_late = most_pressed.dry_at_s < now_s - LATE_S
-    return load.max_rows // 2 if is_late and load.held_share < CROWDED else load.max_rows
+    if most_pressed.dry_at_s < now_s - LATE_S:
+        # Below half a batch a step is hardly quicker, as most of its time goes to reading the weights.
+        return load.max_rows if load.is_crowded else load.max_rows // 2
+    # The fullest steps make the most audio.
+    return load.max_rows + load.prompt_tokens if load.is_crowded else load.max_rows
 
 
 def _books_beside(live_rows: int) -> int:

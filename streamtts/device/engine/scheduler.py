@@ -196,7 +196,7 @@ class Scheduler:
     def _load(self) -> policy.Load:
         held_share = max(self._held_share(), (len(self.running) - self._background) / self.seats)
         prompts, tokens = sum(not s.over for s in self._prefilling), min(self._backlog(), self._prefill_chunk)
-        return policy.Load(self.max_rows, prompts, tokens, self._step_s, held_share)
+        return policy.Load(self.max_rows, prompts, tokens, self._step_s, held_share >= policy.CROWDED)
 
     def _backlog(self) -> int:
         return sum(s.prompt_length - s.fed for s in self._prefilling if not s.over)

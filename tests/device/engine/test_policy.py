@@ -9,7 +9,9 @@ from unittest.mock import patch
 import pytest
 
 from streamtts.device.engine import policy
+from streamtts.device.engine.sequence import Sequence
 from tests.device.engine.simulation import FRAME_S, Simulation
+from tests.device.engine.test_scheduler import request
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -90,6 +92,16 @@ def test_segments_that_sit_out_do_not_use_up_the_slots_or_the_seats(slots, seats
         scheduler = simulation.run(second).scheduler
         held.append(len(scheduler.running) + len(scheduler.waiting))
     assert 32 < max(held) < 40 and not any(listener.gaps for listener in simulation.listeners)
+
+
+@pytest.mark.parametrize(
+    ("waited_s", "is_crowded", "rows"), [(0.2, False, 6), (0.2, True, 22), (0.1, False, 22), (0.1, True, 31)]
+)
+def test_a_step_is_small_while_someone_is_late_and_full_while_the_engine_is_crowded(waited_s, is_crowded, rows):
+    dry_at_s = [10 - waited_s, *range(12, 60)]
+    ready = [Sequence(request(i, step_audio_s=FRAME_S), i, 1, 1, dry_at_s=at_s) for i, at_s in enumerate(dry_at_s)]
+    load = policy.Load(max_rows=32, prompts=1, prompt_tokens=10, step_s=0.01, is_crowded=is_crowded)
+    assert policy.choose(ready[::-1], load, now_s=10).rows == ready[:rows]
 
 
 @seeds
