@@ -2,7 +2,7 @@
 
     python tools/performance.py FOLDER [NAME[=ROWS] ...]
 
-With no names it takes the main tables, in about eight minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
+With no names it takes the main tables, in about twelve minutes on an H100. `higgs=voice:256,mp3:64` runs those rows in
 place of the name's own. A row is a workload of `streamtts bench`, or `poisson:RATE:REQUESTS`. One server is under load
 at a time. Each row is printed and added to FOLDER/figures.json as it ends, and one that fails does not stop the rest.
 """
@@ -24,6 +24,7 @@ from streamtts.cli import main as streamtts
 HIGGS, FISH, VOXCPM = "bosonai/higgs-audio-v3-tts-4b", "fishaudio/s2-pro", "openbmb/VoxCPM2"
 QWEN, SMALL_QWEN = "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice", "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 CLONING, BRIEF = "clone:1:4,clone:16,voice:256", "voice:1:3,voice:64:4"
+HIGGS_CALLS = "call:1000,call:1000+book:256,barge:1200,call:1400,call:1500"
 
 
 class Server(NamedTuple):
@@ -40,12 +41,14 @@ TABLES = {
     "s2-pro-24gb": Server(FISH, "voice:16:3", memory_gb=24),
     "voxcpm2-24gb": Server(VOXCPM, "voice:16:3", memory_gb=24),
     "qwen3-8gb": Server(SMALL_QWEN, "plain:8:3", memory_gb=8),
-    "higgs": Server(HIGGS, "voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,call:1000"),
-    "qwen3": Server(QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512,call:10,call:1400,uneven:100"),
+    "higgs": Server(HIGGS, f"voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,{HIGGS_CALLS}"),
+    "qwen3": Server(
+        QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512,call:10,call:1400,call:1800,call:2200,uneven:100"
+    ),
     "qwen3-whole": Server(QWEN, "call:10", "live_text=never"),
     "s2-pro": Server(FISH, CLONING),
     "voxcpm2": Server(VOXCPM, CLONING),
-    "higgs-fp8": Server(HIGGS, "voice:256", "engine.fp8=true"),
+    "higgs-fp8": Server(HIGGS, "voice:256,call:2000", "engine.fp8=true"),
 }
 SERVERS = TABLES | {
     "higgs-estimated": Server(HIGGS, "voice:256", "word_times=estimated"),
@@ -68,9 +71,9 @@ STEPS = {
 START_TIMEOUT_S = 150
 ROW = (
     "first audio {first_audio_p50_ms:6.1f} / {first_audio_p95_ms:6.1f} ms  from a token {from_token_p50_ms!s:.6}  "
-    "RTF {rtf:.3f}  {xrt:6.1f} xRT  "
+    "RTF {rtf!s:.5}  {xrt:6.1f} xRT  "
     "{requests:5} requests, {failures} failed, {streams_with_long_gaps} with gaps over 20 ms "
-    "(longest {longest_gap_ms:.0f}), {peak_streams} at once"
+    "(longest {longest_gap_ms:.0f}), {peak_streams} at once, clients' CPU {worker_cpu:.2f}"
 )
 BEGAN_S = time.monotonic()
 
@@ -103,8 +106,8 @@ def wait_for(process: subprocess.Popen, log: Path, until_s: float) -> re.Match |
     return ready
 
 
-def bench(url: str, row: str, voice: str, file: Path) -> dict | None:
-    """The row's figures, if any of its requests was answered."""
+def bench(url: str, row: str, voice: str, file: Path) -> list[dict]:
+    """The figures of each of the row's workloads, if all had requests that were answered."""
     match row.split(":"):
         case ["poisson", rate, requests]:
             flags = [f"--rate={rate}", f"--requests={requests}"]
@@ -113,14 +116,14 @@ def bench(url: str, row: str, voice: str, file: Path) -> dict | None:
     file.unlink(missing_ok=True)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            streamtts(["bench", f"--url={url}", "--timeout=15", f"--json={file}", *flags])
+            streamtts(["bench", f"--url={url}", "--timeout=15", "--workers=8", f"--json={file}", *flags])
     except SystemExit as ending:
         if ending.code == 130:
             raise
     except Exception as error:
         say(repr(error))
-    figures = json.loads(file.read_text())["runs"][0] if file.exists() else None
-    return figures if figures and figures["rtf"] else None
+    runs = json.loads(file.read_text())["runs"] if file.exists() else []
+    return runs if all(run["audio_s"] for run in runs) else []
 
 
 def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], args: argparse.Namespace) -> bool:
@@ -131,11 +134,11 @@ def measure(servers: dict[str, Server], processes: dict[str, subprocess.Popen], 
     for name, ready in started.items():
         for row in servers[name].rows.split(",") if ready else ():
             voice = "default" if servers[name].model == QWEN else ""  # it has presets, and cannot store a voice
-            if figures := bench(ready[1], row, voice, args.scratch / "row.json"):
+            for figures in (answered := bench(ready[1], row, voice, args.scratch / "row.json")):
                 say(f"{name:12} {row:14} {ROW.format(**figures)}")
                 runs = json.loads(results.read_text())["runs"] if results.exists() else []
                 results.write_text(json.dumps({"runs": [*runs, {"server": name, "row": row} | figures]}, indent=1))
-            else:
+            if not answered:
                 say(f"{name} {row} failed:\n{(args.folder / f'{name}.log').read_text()[-800:]}")
                 complete = False
         processes[name].terminate()

@@ -30,7 +30,9 @@ RETRY_S = 1.0
 WORD_S = 0.02
 # An uneven LLM: the mean of its exponential waits between words, and how often and how long it stalls besides.
 UNEVEN_WORD_S, STALL_SHARE, STALL_S = 0.06, 0.04, 0.5
-CLONED_CLIP_S, BARGE_S = (3, 7), (1, 3)
+CLONED_CLIP_S = (3, 7)
+# When a caller cuts in, and for how long they then speak.
+BARGE_S, CALLER_S = (1, 3), 1
 
 
 class Request(Struct, frozen=True):
@@ -131,6 +133,7 @@ class _Worker:
             if outcome.error == "connection":
                 return
             free_s = outcome.ended_s + RETRY_S if outcome.error else outcome.dry_s if self._target.paced else 0
+            free_s += CALLER_S * self._target.barges
             if self._share.end_s is not None:
                 await self._until(min(free_s, self._share.end_s))
             elif len(self._outcomes) < len(self._share.requests):

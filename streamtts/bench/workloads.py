@@ -85,7 +85,7 @@ WORKLOADS = {
 }
 WORKLOADS["uneven"] = WORKLOADS["call"]._replace(settings=WORKLOADS["call"].settings | {"uneven": True})
 WORKLOADS["barge"] = WORKLOADS["call"]._replace(
-    settings=WORKLOADS["call"].settings | {"barges": True}, spread_s=3, settled_s=4, end_s=14
+    settings=WORKLOADS["call"].settings | {"barges": True}, spread_s=3.5, settled_s=5, end_s=14
 )
 # About 20,000 characters.
 WORKLOADS["book"] = Workload({"protocol": "openai", "format": "pcm", "background": True}, lines=290, end_s=14)
