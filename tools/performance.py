@@ -70,7 +70,7 @@ STEPS = {
 }
 START_TIMEOUT_S = 150
 ROW = (
-    "first audio {first_audio_p50_ms:6.1f} / {first_audio_p95_ms:6.1f} ms  from a token {from_token_p50_ms!s:.6}  "
+    "first audio {first_audio_p50_ms!s:.6} / {first_audio_p95_ms!s:.6} ms  from a token {from_token_p50_ms!s:.6}  "
     "RTF {rtf!s:.5}  {xrt:6.1f} xRT  "
     "{requests:5} requests, {failures} failed, {streams_with_long_gaps} with gaps over 20 ms "
     "(longest {longest_gap_ms:.0f}), {peak_streams} at once, clients' CPU {worker_cpu:.2f}"

@@ -155,8 +155,10 @@ class _Worker:
         width, chunks = SAMPLE_BYTES.get(target.format), []
         # When the client stops listening of its own accord.
         leaves_s = (self._share.end_s if target.background else None) or math.inf
+        # A background turn waits for as long as live ones keep the server busy.
+        timeout_s = target.timeout_s if leaves_s == math.inf else math.inf
         try:
-            async with asyncio.timeout(min(target.timeout_s, leaves_s - self._now_s())) as silence:
+            async with asyncio.timeout(min(timeout_s, leaves_s - self._now_s())) as silence:
                 async for audio in client.speak(speech, outcome):
                     if target.keep_audio or not width or outcome.audio_s < OPENING_S:
                         chunks.append(audio)
@@ -166,8 +168,7 @@ class _Worker:
                         outcome.arrivals.append((self._now_s(), len(audio)))
                     if target.barges and leaves_s == math.inf:
                         leaves_s = self._now_s() + self._chance.uniform(*BARGE_S)
-                    patience_s = min(target.timeout_s, leaves_s - self._now_s())
-                    silence.reschedule(asyncio.get_running_loop().time() + patience_s)
+                    silence.reschedule(asyncio.get_running_loop().time() + min(timeout_s, leaves_s - self._now_s()))
         except TTSError as error:
             outcome.error = error.code
         except TimeoutError:

@@ -180,9 +180,7 @@ class Ops:
         kv_heads, qkv = pool.shape[2], rescale(qkv, scales)
         qk, v = qkv[:, :-kv_heads], qkv[:, -kv_heads:]
         qk = rotate(qk if norm is None else self.normalize(qk, norm), rope.index_select(0, paging.positions))
-        kv = torch.stack([qk[:, -kv_heads:], v], 1)
-        # PyTorch turns what is past FP8's range into NaN.
-        pool[paging.rows] = kv if kv.dtype == pool.dtype else kv.clamp(-FP8_MAX, FP8_MAX).to(pool.dtype)
+        pool.index_copy_(0, paging.rows, torch.stack([qk[:, -kv_heads:], v], 1))
         return qk[:, :-kv_heads]
 
     def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
@@ -190,12 +188,7 @@ class Ops:
         (_, heads, dim), kv_heads, mixed = q.shape, pool.shape[2], []
         for tokens, rows, mask in paging.groups:
             batch, length = len(rows), mask.shape[2]
-            k, v = (
-                pool.index_select(0, rows.flatten())
-                .to(q.dtype)
-                .view(batch, -1, 2, kv_heads, dim)
-                .permute(2, 0, 3, 1, 4)
-            )
+            k, v = pool.index_select(0, rows.flatten()).view(batch, -1, 2, kv_heads, dim).permute(2, 0, 3, 1, 4)
             if length == 1:  # the heads that share a KV head stand in for positions, so it is read once
                 out = F.scaled_dot_product_attention(q[tokens].reshape(batch, kv_heads, -1, dim), k, v, mask)
             else:
@@ -215,7 +208,7 @@ class Ops:
         start, length = texts[slots, :, None, None].unbind(1)
         length = length.minimum(paging.positions[:tokens, None, None] + 1 - start)
         kv_heads = torch.arange(first_head, first_head + heads, device=device) // (q.shape[1] // pool.shape[2])
-        keys = pool[paging.table[slots, None, : paging.context], 0, kv_heads[:, None]].to(q.dtype)
+        keys = pool[paging.table[slots, None, : paging.context], 0, kv_heads[:, None]]
         scores = (keys @ q[:tokens, first_head : first_head + heads, :, None])[..., 0]
         places = torch.arange(paging.context, device=device) - start
         best = scores.masked_fill((places < 0) | (places >= length), -torch.inf).argmax(2)

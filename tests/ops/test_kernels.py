@@ -6,7 +6,6 @@ import torch
 from streamtts.models.layers.transformer import rope_table
 from streamtts.ops.device import pick_ops
 from streamtts.ops.reference import (
-    FP8_MAX,
     PAGE,
     Clock,
     Matrix,
@@ -193,22 +192,6 @@ def test_attention_of_so_many_tokens_that_tiles_are_not_cut_up(monkeypatch):
     monkeypatch.setattr(fused_paged, "MANY", 0)
     q, pool, paging = mixed_batch([1, 2, 1, 0, 1], [3], 6, 2, 32)
     assert_near(fused.attend(q, pool, paging), plain.attend(q, pool, paging))
-
-
-@needs_fp8
-@pytest.mark.parametrize("few", [0, 128], ids=["in tiles", "alone"])
-def test_an_fp8_pool_is_written_within_its_range_and_read(monkeypatch, few):
-    monkeypatch.setattr(fused_paged, "FEW", few)
-    q, pool, paging = mixed_batch([1, 2, 1, 0, 1], [3], 6, 2, 32)
-    qkv, rope = randn(len(q), 10, 32), rope_table(400, 32, 1e4).to(DEVICE)
-    pools = [pool.to(torch.float8_e4m3fn) for _ in range(2)]
-    for ops, written in zip((fused, plain), pools):
-        ops.store(qkv, None, rope, written, paging)
-    assert_near(*(written.float()[paging.rows] for written in pools), 4e-2 if DEVICE == "cuda" else 0.12)
-    assert_near(*(ops.attend(q, pools[1], paging) for ops in (fused, plain)), 1e-2)
-    for ops in (fused, plain) if DEVICE == "cuda" else (plain,):  # the interpreter does not saturate
-        ops.store(1e4 * qkv, None, rope, pools[0], paging)
-        assert pools[0].float()[paging.rows].abs().max() == FP8_MAX
 
 
 def test_tiles_read_each_voice_once_for_sixteen_tokens():

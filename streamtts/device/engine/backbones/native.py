@@ -15,11 +15,8 @@ from streamtts.ops.reference import PAGE, Paging, Span
 
 
 def position_bytes(stacks: Sequence[Transformer]) -> int:
-    return sum(2 * s.shape.layers * s.shape.kv_heads * s.shape.head_dim * _kv_dtype(s).itemsize for s in stacks)
-
-
-def _kv_dtype(stack: Transformer) -> torch.dtype:
-    return torch.float8_e4m3fn if stack.fp8 else stack.norm.gain.dtype
+    """`engine.fp8` leaves the cache as it is: in 8 bits, it takes nano past the tests' bound on error."""
+    return sum(2 * s.shape.layers * s.shape.kv_heads * s.shape.head_dim * s.norm.gain.itemsize for s in stacks)
 
 
 class NativeBackbone:
@@ -28,9 +25,8 @@ class NativeBackbone:
     def __init__(self, stacks: Sequence[Transformer], context: int, slots: int, positions: int) -> None:
         self._stacks, like = stacks, stacks[0].norm.gain
         self.positions = -(-positions // PAGE) * PAGE
-        rows = self.positions + MAX_PADDING
         self._pools = [
-            like.new_empty(s.shape.layers, rows, 2, s.shape.kv_heads, s.shape.head_dim, dtype=_kv_dtype(s)).unbind()
+            like.new_empty(s.shape.layers, self.positions + MAX_PADDING, 2, s.shape.kv_heads, s.shape.head_dim).unbind()
             for s in stacks
         ]
         self._pages = Pages(self.positions // PAGE)  # after the pools, which fail at once if they are too large

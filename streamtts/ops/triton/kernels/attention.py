@@ -95,8 +95,8 @@ def _attend_rows(
     DIM: tl.constexpr = queries.shape[1]
     mixed, peak, total = sums
     source = pool + rows.to(tl.int64)[:, None] * 2 * KV_HEADS * DIM + tl.arange(0, DIM)[None, :]
-    keys = tl.load(source, real[:, None], 0.0).to(queries.dtype)
-    values = tl.load(source + KV_HEADS * DIM, real[:, None], 0.0).to(queries.dtype)
+    keys = tl.load(source, real[:, None], 0.0)
+    values = tl.load(source + KV_HEADS * DIM, real[:, None], 0.0)
     scores = tl.where(seen, tl.dot(queries, tl.trans(keys), input_precision="ieee") * DIM**-0.5, -1e30)
     higher = tl.maximum(peak, tl.max(scores, 1))
     weights, fade = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
@@ -105,12 +105,10 @@ def _attend_rows(
 
 
 @triton.jit
-def _begin(queries: tl.tensor, pool: tl.tensor) -> tuple[tl.tensor, tl.tuple]:
+def _begin(queries: tl.tensor) -> tl.tuple:
     """Each query's running sums: its weighted values, its highest score, and its weights relative to that score."""
-    if pool.dtype.element_ty.is_fp8():  # which the GPU widens to float16 in one instruction, but not to bfloat16
-        queries = queries.to(tl.float16)
     total = tl.zeros([queries.shape[0]], tl.float32)
-    return queries, (tl.zeros(queries.shape, tl.float32), total - 1e30, total)
+    return tl.zeros(queries.shape, tl.float32), total - 1e30, total
 
 
 @triton.jit
@@ -134,7 +132,7 @@ def _attend_range(
     BLOCK: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Attends to a BLOCK of positions at every `stride` from `first` to `stop`, each query only below its limit."""
-    queries, sums = _begin(queries, pool)
+    sums = _begin(queries)
     for start in range(first, stop, stride):
         at = start + tl.arange(0, BLOCK)
         rows = tl.load(table + at, at < stop, 0)
@@ -153,7 +151,7 @@ def _attend_pages(
     PAGE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Attends to all from `first`, which begins a page. Many pages are looked up at once, so no read waits for one."""
-    queries, sums = _begin(queries, pool)
+    sums = _begin(queries)
     for start in range(first, stop, 16 * PAGE):
         starts = start + tl.arange(0, 16) * PAGE
         tops = tl.load(table + starts, starts < stop, 0)
