@@ -59,7 +59,7 @@ def _project_token(
 def _project_few(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None, out: Tensor, add: bool) -> None:
     (stored, width), (tokens, outputs) = weight.shape, out.shape
     arguments = (x, weight, bias, scale, out, tokens, outputs, width, stored > outputs, add, FEW_TOKENS)
-    launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=6)
+    launch(projection.project_few, (cdiv(stored, FEW_TOKENS),), *arguments, 128 // x.itemsize, num_stages=4)
 
 
 @opaque("out")
