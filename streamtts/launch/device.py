@@ -11,7 +11,7 @@ import threading
 import uvloop
 
 from streamtts.config import Config
-from streamtts.launch.process import GIL_SWITCH_S, become_child, exit_now, freeze_heap
+from streamtts.launch.process import GIL_SWITCH_S, become_child, exit_now, freeze_heap, log_crash
 from streamtts.link.channel import Channel
 from streamtts.link.errors import StartupError
 from streamtts.link.messages import Quit, Recount, Serving, ToDevice
@@ -32,6 +32,8 @@ async def _run(config: Config, end: socket.socket, listener: socket.socket | Non
             channel.send(Serving())
     except (StartupError, OSError, ValueError, MemoryError) as error:
         channel.send(Quit(str(error) or "out of memory"))
+    except Exception as error:
+        channel.send(Quit(log_crash(error)))
     await channel.close()
     exit_now(0)
 

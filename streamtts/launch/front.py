@@ -9,7 +9,7 @@ import av  # noqa: F401 (otherwise its first user would hold up every socket whi
 import uvloop
 
 from streamtts.config import Config
-from streamtts.launch.process import become_child, exit_now, freeze_heap
+from streamtts.launch.process import become_child, exit_now, freeze_heap, log_crash
 from streamtts.link.calls import Line
 from streamtts.link.channel import Channel
 from streamtts.link.client import Link
@@ -46,6 +46,8 @@ async def _serve(config: Config, end: socket.socket, listener: socket.socket) ->
         await webserver.run(await started, listener, on_ready)
     except StartupError as error:
         channel.send(Quit(str(error)))
+    except Exception as error:
+        channel.send(Quit(log_crash(error)))
     listening.cancel()
     await channel.close()
     exit_now(0)

@@ -63,6 +63,13 @@ def flush_log() -> None:
         handler.flush()
 
 
+def log_crash(error: Exception) -> str:
+    """Returns the cause. The traceback is written at once, as the parent kills a child whose channel has closed."""
+    logging.getLogger("streamtts").error("A process of the server failed", exc_info=error)
+    flush_log()
+    return f"it failed with {error!r}"
+
+
 def exit_now(status: int) -> NoReturn:
     """An ordinary exit could wait for ever on a hung thread, or crash under it."""
     flush_log()

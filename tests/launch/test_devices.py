@@ -163,3 +163,20 @@ def test_a_device_that_cannot_start_again_ends_the_server_with_the_cause(tmp_pat
             devices_of(server)[0].kill()
         assert server.process.wait(PATIENCE_S) == 1
         assert re.match("error: a device could not start: cannot read .*config.json", server.log().splitlines()[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "module", "function"),
+    [("front", "server.transport.webserver", "run"), ("device", "device.startup.loading", "load_pipeline")],
+)
+def test_a_process_that_crashes_leaves_its_whole_traceback_and_its_cause(tmp_path, kind, module, function):
+    (tmp_path / "broken.py").write_text(
+        f"import runpy, streamtts.{module} as module; module.{function} = lambda *args: 1 / 0\n"
+        f"runpy.run_module('streamtts.launch.{kind}', run_name='__main__')"
+    )
+    prelude = f"import sys; sys.path.append({str(tmp_path)!r}); from streamtts.launch import {kind}s as keeper"
+    with server_process(prelude=f"{prelude}; keeper.MODULE = 'broken'", fronts=1, wait=False) as server:
+        assert server.process.wait(PATIENCE_S) == 1
+        assert "\nZeroDivisionError: division by zero\n" in server.log()
+        assert server.log().endswith("it failed with ZeroDivisionError('division by zero')\n")
