@@ -11,7 +11,7 @@ from streamtts.ops.triton.kernels import fp8
 from streamtts.ops.triton.launch import launch, opaque
 
 
-def empty_fp8(like: Tensor, width: int) -> Scaled:
+def _empty_fp8(like: Tensor, width: int) -> Scaled:
     tokens = len(like)
     return Scaled(
         like.new_empty(tokens, width, dtype=torch.float8_e4m3fn), like.new_empty(tokens, 1, dtype=torch.float32)
@@ -53,12 +53,12 @@ def _gate_fp8(x: Tensor, x_scales: Tensor, out: Tensor, scales: Tensor) -> None:
 
 class FusedFp8Ops(Ops):
     def quantize(self, x: Tensor) -> Scaled:
-        out = empty_fp8(x, x.shape[1])
+        out = _empty_fp8(x, x.shape[1])
         _quantize(x.contiguous(), out.values, out.scales)
         return out
 
     def normalize_fp8(self, x: Tensor, branch: Scaled | None, norm: Norm) -> Scaled:
-        out, (added, added_scales) = empty_fp8(x, x.shape[1]), (None, None) if branch is None else branch
+        out, (added, added_scales) = _empty_fp8(x, x.shape[1]), (None, None) if branch is None else branch
         _normalize_fp8(x, added, added_scales, norm.gain, out.values, out.scales, norm.eps)
         return out
 
@@ -70,6 +70,6 @@ class FusedFp8Ops(Ops):
         return Scaled(product, x.scales)
 
     def gate_fp8(self, x: Scaled) -> Scaled:
-        out = empty_fp8(x.values, x.values.shape[1] // 2)
+        out = _empty_fp8(x.values, x.values.shape[1] // 2)
         _gate_fp8(x.values, x.scales, out.values, out.scales)
         return out

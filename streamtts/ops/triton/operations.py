@@ -1,6 +1,6 @@
 """The plain operations again, on Triton kernels. Plain products of many tokens stay with cuBLAS.
 
-Tile sizes were chosen on an H100, by timing whole steps.
+Tile sizes were chosen on Hopper: by timing whole steps for a few tokens, and single layers for many.
 """
 
 from math import gcd

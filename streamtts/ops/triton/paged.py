@@ -49,6 +49,7 @@ class FusedPagedOps(Ops):
         return q
 
     def attend(self, q: Tensor, pool: Tensor, paging: Paging) -> Tensor:
+        """A head's tile, or with few tokens its whole context, is read in `count` parts, which are then joined."""
         (tokens, heads, dim), kv_heads, block = q.shape, pool.shape[2], 128 // q.itemsize
         few = tokens * kv_heads <= FEW
         count, out = 8 if few else 3 if tokens * kv_heads <= MANY else 1, torch.empty_like(q).flatten(1)
@@ -56,8 +57,8 @@ class FusedPagedOps(Ops):
         inputs = (q, pool, paging.table, paging.slots)
         outputs = (parts, log_sums, paging.table.stride(0), count, heads, kv_heads, dim)
         if few:
-            arguments = (*inputs, paging.positions, None, None, *outputs, block)
-            launch(attention.attend_alone, (kv_heads, tokens, count), *arguments, num_stages=2)
+            in_parts = (*inputs, paging.positions, None, None, *outputs, block)
+            launch(attention.attend_alone, (kv_heads, tokens, count), *in_parts, num_stages=2)
             launch(attention.merge, (tokens * heads,), parts, log_sums, out, count, dim, num_warps=1)
             return out
         paging.tiles = reaches, members, used = paging.tiles or plan_tiles(paging, TILE_QUERIES * kv_heads // heads)

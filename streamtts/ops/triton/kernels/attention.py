@@ -156,10 +156,8 @@ def _attend_pages(
         starts = start + tl.arange(0, 16) * PAGE
         tops = tl.load(table + starts, starts < stop, 0)
         for page in range(start, tl.minimum(stop, start + 16 * PAGE), PAGE):
-            rows, real = (
-                tl.sum(tl.where(starts == page, tops, 0)) + tl.arange(0, PAGE),
-                page + tl.arange(0, PAGE) < stop,
-            )
+            rows = tl.sum(tl.where(starts == page, tops, 0)) + tl.arange(0, PAGE)
+            real = page + tl.arange(0, PAGE) < stop
             sums = _attend_rows(queries, pool, rows, real, real[None, :], sums, KV_HEADS)
     return _end(sums)
 

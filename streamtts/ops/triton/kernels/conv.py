@@ -164,9 +164,8 @@ def convolve(
     flat, channels = first + tl.arange(0, COLUMNS)[:, None], first_channel + tl.arange(0, CHANNELS)[None, :]
     row, column = flat // pitch, flat % pitch
     take_turn(OVERLAP)
-    wanted = column < (
-        tl.where(row < rows, length, 0) if counts is None else tl.load(counts + row, row < rows, 0) * rate
-    )
+    fed = tl.where(row < rows, length, 0) if counts is None else tl.load(counts + row, row < rows, 0) * rate
+    wanted = column < fed
     if tl.max(wanted.to(tl.int32)) > 0:
         source = x + (row * padded + column * stride).to(tl.int64) * into
         total, inside = tl.zeros([COLUMNS, CHANNELS], tl.float32), wanted & (channels < width)

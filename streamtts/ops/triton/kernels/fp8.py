@@ -10,7 +10,7 @@ LARGEST = tl.constexpr(FP8_MAX)
 
 
 @triton.jit
-def fit_fp8(values: tl.tensor, scale_out: tl.tensor) -> tl.tensor:
+def _fit_fp8(values: tl.tensor, scale_out: tl.tensor) -> tl.tensor:
     """Scales all of one token's values to FP8's range, and stores the factor that undoes it."""
     scale = tl.maximum(tl.max(tl.abs(values)), 1e-12) / LARGEST
     tl.store(scale_out, scale)
@@ -24,7 +24,7 @@ def quantize(
     token, columns = tl.program_id(0), tl.arange(0, BLOCK)
     inside, at = columns < WIDTH, token * WIDTH + columns
     take_turn(OVERLAP)
-    tl.store(out + at, fit_fp8(tl.load(x + at, inside, 0.0).to(tl.float32), scales + token), inside)
+    tl.store(out + at, _fit_fp8(tl.load(x + at, inside, 0.0).to(tl.float32), scales + token), inside)
 
 
 @triton.jit
@@ -49,7 +49,7 @@ def normalize_fp8(
         values += tl.load(branch + at, inside, 0.0).to(tl.float32) * tl.load(branch_scales + token)
         tl.store(x + at, values, inside)
     values *= tl.rsqrt(tl.sum(values * values) / WIDTH + eps) * gains
-    tl.store(out + at, fit_fp8(values, scales + token), inside)
+    tl.store(out + at, _fit_fp8(values, scales + token), inside)
 
 
 @triton.jit
@@ -67,4 +67,4 @@ def gate_fp8(
     inside, scale = columns < WIDTH, tl.load(x_scales + token)
     a = tl.load(x + 2 * token * WIDTH + columns, inside, 0.0).to(tl.float32) * scale
     b = tl.load(x + (2 * token + 1) * WIDTH + columns, inside, 0.0).to(tl.float32) * scale
-    tl.store(out + token * WIDTH + columns, fit_fp8(a * tl.sigmoid(a) * b, scales + token), inside)
+    tl.store(out + token * WIDTH + columns, _fit_fp8(a * tl.sigmoid(a) * b, scales + token), inside)

@@ -52,11 +52,8 @@ def attend_short(
     first, row = tl.program_id(0) * BLOCK, tl.program_id(1)
     kv_head, positions = first // (HEADS // KV_HEADS), tl.arange(0, POSITIONS)[:, None]
     dims, half = tl.arange(0, DIM)[None, :], tl.arange(0, DIM // 2)[None, :]
-    new, old, tokens = (
-        (positions >= start) & (positions < start + length),
-        positions < start,
-        row * length + positions - start,
-    )
+    new, old = (positions >= start) & (positions < start + length), positions < start
+    tokens = row * length + positions - start
     source, angles = qkv + tokens * (HEADS + 2 * KV_HEADS) * DIM, rope + positions * DIM + half
     cos, sin = tl.load(angles, new, 0.0), tl.load(angles + DIM // 2, new, 0.0)
     take_turn(OVERLAP, EARLY=True)
@@ -102,12 +99,9 @@ def attend_next(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The same for one new position, which would leave the tensor cores' tiles all but empty. BLOCK is any heads."""
-    row, heads, dims = (
-        tl.program_id(1),
-        tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None],
-        tl.arange(0, DIM)[None, :],
-    )
+    """The same for one new position, for which the tensor cores' tiles are too large. A program has BLOCK heads."""
+    row, dims = tl.program_id(1), tl.arange(0, DIM)[None, :]
+    heads = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
     source, kv_heads = qkv + row * (HEADS + 2 * KV_HEADS) * DIM, heads // (HEADS // KV_HEADS)
     cached, angles = past + row * past_stride + kv_heads * DIM + dims, rope + start * DIM
     take_turn(OVERLAP, EARLY=True)
