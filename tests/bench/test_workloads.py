@@ -127,3 +127,13 @@ def test_callers_who_cut_in_and_books_in_the_background_run_together_with_a_row_
     assert [(run["workload"], run["failures"]) for run in (barge, book)] == [("barge", 0), ("book", 0)]
     assert len(cancels) >= 2 and barge["audio_s"] > 0
     assert {request.is_background for request in server.model.requests} == {True, False} and book["audio_s"] > 0
+
+
+def test_a_book_that_is_kept_waiting_has_not_timed_out(monkeypatch, tmp_path):
+    monkeypatch.setitem(WORKLOADS, "book", WORKLOADS["book"]._replace(lines=2, spread_s=0, settled_s=0, end_s=2))
+    with fake_server(timeouts=PATIENT) as server:
+        server.release_clock()
+        flags = ["--workload", "book:1", "--voice", "default", "--workers", "1", "--json", str(tmp_path / "a")]
+        main(["bench", "--url", server.url, "--timeout", "0.001", *flags])
+    (book,) = json.loads((tmp_path / "a").read_text())["runs"]
+    assert book["audio_s"] > 0 and not book["errors"]
