@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from streamtts.ops.triton.kernels.overlap import catch_up, run_alongside, take_turn
+from streamtts.ops.triton.kernels.rope import rotated
 
 
 @triton.jit(do_not_specialize_on_alignment=["slots", "positions"])
@@ -27,21 +28,14 @@ def store(
 ) -> None:
     token, dims = tl.program_id(0), tl.arange(0, DIM)[None, :]
     heads = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    real, rotated, across = heads < HEADS + 2 * KV_HEADS, heads < HEADS + KV_HEADS, (dims + DIM // 2) % DIM
+    real, is_value = heads < HEADS + 2 * KV_HEADS, heads >= HEADS + KV_HEADS
     take_turn(OVERLAP, EARLY=True)
     position = tl.load(positions + token)
     row = tl.load(table + tl.load(slots + token) * table_stride + position).to(tl.int64)
-    source = qkv + (token * (HEADS + 2 * KV_HEADS) + heads) * DIM
-    scale = 1.0 if scales is None else tl.load(scales + token)
-    raw = tl.load(source + dims, real, 0.0).to(tl.float32) * scale
-    values, partners = raw, tl.load(source + across, real, 0.0).to(tl.float32) * scale
-    if gain is not None:
-        inverse = tl.rsqrt(tl.sum(raw * raw, 1, keep_dims=True) / DIM + eps)
-        values *= inverse * tl.load(gain + heads * DIM + dims, rotated, 0.0).to(tl.float32)
-        partners *= inverse * tl.load(gain + heads * DIM + across, rotated, 0.0).to(tl.float32)
-    angles = rope + position * DIM + dims % (DIM // 2)
-    cos, sin = tl.load(angles), tl.load(angles + DIM // 2)
-    values = tl.where(rotated, values * cos + tl.where(dims < DIM // 2, -partners, partners) * sin, raw)
+    source, scale = qkv + token * (HEADS + 2 * KV_HEADS) * DIM, 1.0 if scales is None else tl.load(scales + token)
+    turned = rotated(source, tl.where(is_value, 0, heads), scale, gain, rope + position * DIM, eps, DIM)
+    raw = tl.load(source + heads * DIM + dims, real & is_value, 0.0).to(tl.float32)
+    values = tl.where(is_value, raw * scale, turned)
     tl.store(q + (token * HEADS + heads) * DIM + dims, values, heads < HEADS)
     tl.store(pool + (row * 2 * KV_HEADS + heads - HEADS) * DIM + dims, values, real & (heads >= HEADS))
 

@@ -4,29 +4,7 @@ import triton
 import triton.language as tl
 
 from streamtts.ops.triton.kernels.overlap import take_turn
-
-
-@triton.jit
-def _rotated_halves(
-    source: tl.tensor,
-    head: tl.tensor,
-    scale: tl.tensor,
-    gain: tl.tensor,
-    cos: tl.tensor,
-    sin: tl.tensor,
-    mask: tl.tensor,
-    eps: tl.tensor,
-    DIM: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """QK-norm and RoPE, of one head of the tokens that `source` points at."""
-    at = head * DIM + tl.arange(0, DIM // 2)[None, :]
-    a = tl.load(source + at, mask, 0.0).to(tl.float32) * scale
-    b = tl.load(source + at + DIM // 2, mask, 0.0).to(tl.float32) * scale
-    if gain is not None:
-        inverse = tl.rsqrt(tl.sum(a * a + b * b, 1, keep_dims=True) / DIM + eps)
-        a *= inverse * tl.load(gain + at).to(tl.float32)
-        b *= inverse * tl.load(gain + at + DIM // 2).to(tl.float32)
-    return (a * cos - b * sin).to(source.dtype.element_ty), (b * cos + a * sin).to(source.dtype.element_ty)
+from streamtts.ops.triton.kernels.rope import rotated, rotated_halves
 
 
 @triton.jit(do_not_specialize=["start", "length"])
@@ -58,7 +36,7 @@ def attend_short(
     cos, sin = tl.load(angles, new, 0.0), tl.load(angles + DIM // 2, new, 0.0)
     take_turn(OVERLAP, EARLY=True)
     scale = 1.0 if scales is None else tl.load(scales + tokens, new, 0.0)
-    k_a, k_b = _rotated_halves(source, HEADS + kv_head, scale, gain, cos, sin, new, eps, DIM)
+    k_a, k_b = rotated_halves(source, HEADS + kv_head, scale, gain, cos, sin, new, eps, DIM)
     values = tl.load(source + (HEADS + KV_HEADS + kv_head) * DIM + dims, new, 0.0)
     values = (values * scale).to(values.dtype)
     visible = tl.arange(0, POSITIONS)[None, :] < start + length
@@ -73,7 +51,7 @@ def attend_short(
             tl.store(cached + KV_HEADS * DIM + dims, values, new)
         visible = tl.arange(0, POSITIONS)[None, :] <= positions
     for head in range(first, first + BLOCK):
-        q_a, q_b = _rotated_halves(source, head, scale, gain, cos, sin, new, eps, DIM)
+        q_a, q_b = rotated_halves(source, head, scale, gain, cos, sin, new, eps, DIM)
         scores = tl.dot(q_b, tl.trans(k_b), tl.dot(q_a, tl.trans(k_a), input_precision="ieee"), input_precision="ieee")
         scores = tl.where(visible, scores * DIM**-0.5, -1e30)
         weights = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
@@ -106,8 +84,8 @@ def attend_next(
     cached, angles = past + row * past_stride + kv_heads * DIM + dims, rope + start * DIM
     take_turn(OVERLAP, EARLY=True)
     scale = 1.0 if scales is None else tl.load(scales + row)
-    query = _rotated(source, heads, scale, gain, angles, eps, DIM) * DIM**-0.5
-    key = _rotated(source, HEADS + kv_heads, scale, gain, angles, eps, DIM)
+    query = rotated(source, heads, scale, gain, angles, eps, DIM) * DIM**-0.5
+    key = rotated(source, HEADS + kv_heads, scale, gain, angles, eps, DIM)
     value = tl.load(source + (HEADS + KV_HEADS + kv_heads) * DIM + dims).to(tl.float32) * scale
     mixed, peak, total = value, tl.sum(query * key, 1, keep_dims=True), tl.full([BLOCK, 1], 1.0, tl.float32)
     for position in tl.range(start, num_stages=4):
@@ -119,26 +97,3 @@ def attend_next(
     tl.store(out + (row * HEADS + heads) * DIM + dims, mixed * (1 / total))
     tl.store(cached + 2 * start * KV_HEADS * DIM, key, heads % (HEADS // KV_HEADS) == 0)
     tl.store(cached + (2 * start + 1) * KV_HEADS * DIM, value, heads % (HEADS // KV_HEADS) == 0)
-
-
-@triton.jit
-def _rotated(
-    source: tl.tensor,
-    heads: tl.tensor,
-    scale: tl.tensor,
-    gain: tl.tensor,
-    angles: tl.tensor,
-    eps: tl.tensor,
-    DIM: tl.constexpr,
-) -> tl.tensor:
-    """QK-norm and RoPE of some heads of one token."""
-    dims = tl.arange(0, DIM)[None, :]
-    across = tl.max_contiguous(tl.multiple_of((tl.arange(0, DIM) + DIM // 2) % DIM, DIM // 2), DIM // 2)[None, :]
-    values = tl.load(source + heads * DIM + dims).to(tl.float32) * scale
-    partners = tl.load(source + heads * DIM + across).to(tl.float32) * scale
-    if gain is not None:
-        inverse = tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / DIM + eps)
-        values *= inverse * tl.load(gain + heads * DIM + dims).to(tl.float32)
-        partners *= inverse * tl.load(gain + heads * DIM + across).to(tl.float32)
-    cos, sin = tl.load(angles + dims % (DIM // 2)), tl.load(angles + DIM // 2 + dims % (DIM // 2))
-    return values * cos + tl.where(dims < DIM // 2, -partners, partners) * sin
