@@ -24,7 +24,7 @@ from streamtts.cli import main as streamtts
 HIGGS, FISH, VOXCPM = "bosonai/higgs-audio-v3-tts-4b", "fishaudio/s2-pro", "openbmb/VoxCPM2"
 QWEN, SMALL_QWEN = "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice", "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 CLONING, BRIEF = "clone:1:4,clone:16,voice:256", "voice:1:3,voice:64:4"
-HIGGS_CALLS = "call:1000,call:1000+book:256,barge:1200,call:1400,call:1500"
+HIGGS_CALLS = "call:1000,call:1000+book:256,barge:1200,call:1500"
 
 
 class Server(NamedTuple):
@@ -43,7 +43,7 @@ TABLES = {
     "qwen3-8gb": Server(SMALL_QWEN, "plain:8:3", memory_gb=8),
     "higgs": Server(HIGGS, f"voice:1:3,voice:64,voice:256,voices:256,clone:1:4,clone:16,mp3:256,{HIGGS_CALLS}"),
     "qwen3": Server(
-        QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512,call:10,call:1400,call:1800,call:2200,uneven:100"
+        QWEN, "plain:1:4,poisson:20:160,plain:64,plain:512,call:10,call:1400,call:2200,call:2600,uneven:100"
     ),
     "qwen3-whole": Server(QWEN, "call:10", "live_text=never"),
     "s2-pro": Server(FISH, CLONING),

@@ -21,7 +21,7 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class EngineConfig(Section, frozen=True, kw_only=True):
     dtype: Precision = "auto"
     fp8: bool = False
-    # Segments decoded at once. None takes 16 on a CPU, 256 on an accelerator, and 512 on one with 40 GB to use.
+    # Segments decoded at once. None takes 16 on a CPU, 256 on an accelerator, and the model's `full_batch` in 40 GB.
     max_batch: Annotated[int, Meta(ge=1, le=1024)] | None = None
     # Prompt positions in one step. None takes two for each of `max_batch`, and at least 256.
     prefill_chunk: Annotated[int, Meta(ge=1, le=2048)] | None = None
@@ -38,9 +38,13 @@ class EngineConfig(Section, frozen=True, kw_only=True):
 
 class VocoderConfig(Section, frozen=True, kw_only=True):
     dtype: Precision = "auto"
-    max_chunk_s: Annotated[float, Meta(gt=0, le=4)] = 0.64
+    max_chunk_s: Annotated[float, Meta(gt=0, le=4)] | None = None
     # A stream with less audio than this left to play is decoded at once, however few its frames.
     low_lead_s: Positive = 0.12
+
+    def longest_chunk_s(self, engine_rows: int) -> float:
+        """Every chunk costs the host the same, so a batch that feeds more listeners needs longer ones."""
+        return self.max_chunk_s or 0.64 * max(1, engine_rows / 512)
 
 
 class SolverConfig(Section, frozen=True, kw_only=True):

@@ -59,6 +59,8 @@ class LanguageModel(ABC):
     draws: int
     # Steps before the first valid frame.
     delay_steps: int = 0
+    # The rows of a step on a large card. More would make a step longer, and hardly any more audio in a second.
+    full_batch: int = 512
     sampling: Sampling
     # Attributes that take and give tensors only, to compile at `compile_level: partial`.
     compile_targets: ClassVar[tuple[str, ...]] = ()

@@ -62,8 +62,8 @@ def _load_on(config: PipelineConfig, device: torch.device) -> Pipeline:
         checkpoint = _placed_checkpoint(config, placement)
         family = _build_family(config, checkpoint)
         heads = _text_heads(config, family, device)
-        max_rows, slots = _rows_and_slots(config, device, budget_bytes)
-        vocoder = _build_vocoder(config, family, checkpoint, slots)
+        max_rows, slots = _rows_and_slots(config, device, budget_bytes, family.lm.full_batch)
+        vocoder = _build_vocoder(config, family, checkpoint, max_rows, slots)
         encoder = Encoder(family, _graph_runner(config, device))
         positions = _kv_positions(config, family, device, slots, budget_bytes)
         engine = build_engine(config, family, device, slots, positions, heads, max_rows)
@@ -135,12 +135,13 @@ def _text_heads(config: PipelineConfig, family: Family, device: torch.device) ->
     return [head for head in (whole, live) if head]
 
 
-def _build_vocoder(config: PipelineConfig, family: Family, checkpoint: Checkpoint, slots: int) -> Vocoder:
+def _build_vocoder(config: PipelineConfig, family: Family, checkpoint: Checkpoint, rows: int, slots: int) -> Vocoder:
     # Listeners wait for its work, and the engine runs a step ahead.
     graphs = _graph_runner(config, checkpoint.device, urgent=True)
     # A stream outlives its engine slot until its last chunk is decoded.
     decoder = StreamDecoder(family.codec, graphs, slots + min(slots, MAX_ROWS))
-    policy = ChunkPolicy(config.vocoder, family.info.sample_rate, family.codec.samples_per_frame, decoder.lag_samples)
+    rate, hop = family.info.sample_rate, family.codec.samples_per_frame
+    policy = ChunkPolicy(config.vocoder, rate, hop, decoder.lag_samples, engine_rows=rows)
     with decoder.graphs.active():
         decoder.capture(policy.max_frames)
     vocoder = Vocoder(decoder, policy, family.lm.stacks[0].ops.ragged, config.trims_silence)
@@ -166,10 +167,12 @@ def _limit_memory(config: PipelineConfig, device: torch.device) -> int:
     return budget
 
 
-def _rows_and_slots(config: PipelineConfig, device: torch.device, budget_bytes: int) -> tuple[int, int]:
+def _rows_and_slots(
+    config: PipelineConfig, device: torch.device, budget_bytes: int, full_batch: int
+) -> tuple[int, int]:
     """Each slot keeps vocoder state, which on a small card would crowd out the KV pool. So it has none to spare."""
     is_large = budget_bytes + DRIVER_BYTES >= 40 * GB
-    rows = config.engine.max_batch or (16 if device.type == "cpu" else 512 if is_large else 256)
+    rows = config.engine.max_batch or (16 if device.type == "cpu" else full_batch if is_large else 256)
     return rows, 2 * rows if is_large else rows
 
 

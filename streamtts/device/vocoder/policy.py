@@ -54,11 +54,12 @@ class ChunkPolicy:
         frame_samples: int,
         lag_samples: int,
         tuning: Tuning | None = None,
+        engine_rows: int = 1,
     ) -> None:
         self.sample_rate, self._low_lead_s, self._tuning = sample_rate, config.low_lead_s, tuning or Tuning()
         self._frame_s, self._lag_frames = frame_samples / sample_rate, lag_samples / frame_samples
         self._filler_frames = -(-lag_samples // frame_samples)
-        self.max_frames = max(1, round(config.max_chunk_s / self._frame_s))
+        self.max_frames = max(1, round(config.longest_chunk_s(engine_rows) / self._frame_s))
 
     def margins(self, timings: Timings, streams: int) -> Margins:
         tuning, is_loaded = self._tuning, streams >= self._tuning.loaded_streams

@@ -33,6 +33,8 @@ class Talker(LanguageModel):
         config, weights = checkpoint.config["talker_config"], checkpoint.weights().under("talker.")
         generation = GENERATION | checkpoint.json(GENERATION_FILE, GENERATION)
         self.ops = weights.ops
+        if self.ops.ragged:  # plain attention would copy gigabytes of context for so many rows
+            self.full_batch = 1024  # with fewer, the predictor's products are too small to fill a GPU
         self.input_width = self.hidden_width = width = config["hidden_size"]
         self.context = min(config["max_position_embeddings"], MAX_CONTEXT)
         self.prompter = Prompter(checkpoint.tokenizer(BPE_FILES), checkpoint.config)

@@ -4,13 +4,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from streamtts.config.pipeline import EngineConfig, PipelineConfig
+from streamtts.config.pipeline import EngineConfig, PipelineConfig, VocoderConfig
 from streamtts.device.startup import default_voice, loading
 from streamtts.device.startup.loading import load_pipeline
 from streamtts.device.startup.running import warm_up
 from streamtts.link.errors import StartupError
 from streamtts.link.speech import SegmentRequest
 from streamtts.models import registry
+from streamtts.ops.reference import Ops
 from tests.gpu.models import MODELS
 from tests.models.fish.tiny import write_checkpoint
 
@@ -34,14 +35,36 @@ def test_the_kv_pool_takes_what_a_card_has_left_and_a_small_card_still_gets_one_
         positions(12)
 
 
-@pytest.mark.parametrize(("memory_gb", "rows", "slots"), [(24, 256, 256), (40, 512, 1024), (None, 512, 1024)])
-def test_the_default_batch_and_prefill_follow_the_memory_to_use(memory_gb, rows, slots, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "has_kernels", "memory_gb", "rows", "slots", "chunk_s"),
+    [
+        ("higgs", True, 24, 256, 256, 0.64),
+        ("higgs", True, 40, 512, 1024, 0.64),
+        ("higgs", True, None, 512, 1024, 0.64),
+        ("qwen3", True, 24, 256, 256, 0.64),
+        ("qwen3", True, None, 1024, 2048, 1.28),
+        ("qwen3", False, None, 512, 1024, 0.64),
+    ],
+)
+def test_the_default_batch_prefill_and_chunk_follow_the_model_and_memory(
+    name, has_kernels, memory_gb, rows, slots, chunk_s, monkeypatch
+):
     card = SimpleNamespace(set_device=id, memory_reserved=lambda _: 0, mem_get_info=lambda _: (80e9, 80e9))
     card.set_per_process_memory_fraction = lambda *args: None
     monkeypatch.setattr(loading, "runtime", lambda _: card)
     config, device = PipelineConfig(memory_gb=memory_gb), torch.device("cuda")
-    assert loading._rows_and_slots(config, device, loading._limit_memory(config, device)) == (rows, slots)
-    assert config.engine.prefill_positions(rows) == 2 * rows
+    checkpoint = replace(registry.find(MODELS[name], True), device=torch.device("meta"), ops=Ops())
+    checkpoint.ops.ragged = has_kernels
+    budget_bytes, full_batch = loading._limit_memory(config, device), registry.build(checkpoint).lm.full_batch
+    assert loading._rows_and_slots(config, device, budget_bytes, full_batch) == (rows, slots)
+    assert (config.engine.prefill_positions(rows), config.vocoder.longest_chunk_s(rows)) == (2 * rows, chunk_s)
+
+
+@pytest.mark.parametrize(("max_chunk_s", "frames"), [(None, 28), (0.2, 4)])
+def test_a_batch_of_1024_doubles_the_vocoder_s_chunks_unless_their_length_is_set(max_chunk_s, frames):
+    engine, vocoder = EngineConfig(max_batch=1024, kv_positions=2000), VocoderConfig(max_chunk_s=max_chunk_s)
+    pipeline = load_pipeline(PipelineConfig(device="cpu", engine=engine, vocoder=vocoder))
+    assert pipeline.vocoder._policy.max_frames == frames
 
 
 def test_no_more_turns_are_admitted_than_the_kv_pool_can_serve():
