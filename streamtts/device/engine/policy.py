@@ -4,6 +4,7 @@ A step with fewer rows is quicker, and audio that is made long before it is hear
 while a listener is waiting for the engine, segments whose listeners have time to spare sit out. Otherwise all run.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from operator import attrgetter
@@ -49,9 +50,10 @@ def deadline_s(dry_at_s: float, now_s: float) -> float:
 
 def choose(ready: list[Sequence], load: Load, now_s: float) -> Choice:
     """Pressed listeners first, then a few background rows so that they never starve, then the rest by deadline."""
-    live = sorted((row for row in ready if not row.is_background), key=_dry_at_s)
-    books = [row for row in ready if row.is_background] if len(live) < len(ready) else []
-    pressed, allowed = bisect_left(live, now_s + PRESSED_S, key=_dry_at_s), _books_beside(len(live))
+    ordered = sorted(ready, key=_dry_at_s)
+    live_rows = bisect_left(ordered, math.inf, key=_dry_at_s)
+    live, books = ordered[:live_rows], ordered[live_rows:]
+    pressed, allowed = bisect_left(live, now_s + PRESSED_S, key=_dry_at_s), _books_beside(live_rows)
     needed = live[:pressed] + books[:allowed]
     rows = needed + live[pressed:] + ([] if pressed else books[allowed:])
     if len(rows) > (size := _step_size(live[0], load, now_s) if pressed else load.max_rows):
@@ -59,10 +61,10 @@ def choose(ready: list[Sequence], load: Load, now_s: float) -> Choice:
     return Choice(rows[: max(0, load.max_rows - load.prompts)], len(ready) - pressed)
 
 
-def background_rows(running: Iterable[Sequence], max_rows: int, now_s: float) -> int:
+def background_rows(running: Iterable[Sequence], live_rows: int, max_rows: int, now_s: float) -> int:
     """How many background segments are worth starting."""
-    live = [row.dry_at_s for row in running if not row.is_background]
-    return _books_beside(len(live)) if live and min(live) < now_s + PRESSED_S else max_rows
+    is_any_pressed = min(map(_dry_at_s, running), default=math.inf) < now_s + PRESSED_S
+    return _books_beside(live_rows) if is_any_pressed else max_rows
 
 
 def _step_size(most_pressed: Sequence, load: Load, now_s: float) -> int:

@@ -58,10 +58,10 @@ class Scheduler:
         self.max_rows, self.seats = max_rows or slots, slots
         self.waiting: dict[int, Request] = {}
         self.running: dict[int, Sequence] = {}
-        # These three may still hold requests that have left, which are dropped when they are next met.
+        self._decoding: dict[int, Sequence] = {}
+        # These two may still hold requests that have left, which are dropped when they are next met.
         self._deadlines: list[tuple[float, int]] = []  # a heap of the waiting, with their ids
         self._prefilling: list[Sequence] = []
-        self._decoding: list[Sequence] = []
         self.prefix_hits = self.prefix_misses = 0
         self._ended: list[Ended] = []
         self._batched_at_s = self._step_s = 0.0
@@ -83,9 +83,10 @@ class Scheduler:
 
     def sounded(self, request_id: int, steps: int, dry_at_s: float) -> None:
         """The listener has been sent the audio of this many steps, which lasts until then."""
-        if (sequence := self.running.get(request_id)) and not sequence.is_background:
-            unsent_s = (sequence.steps - steps) * sequence.request.step_audio_s
-            sequence.dry_at_s, sequence.has_sounded = policy.deadline_s(dry_at_s + unsent_s, self._now_s()), True
+        if (sequence := self.running.get(request_id)) and not sequence.request.is_background:
+            sequence.step_gain_s = sequence.request.step_audio_s
+            unsent_s = (sequence.steps - steps) * sequence.step_gain_s
+            sequence.dry_at_s = policy.deadline_s(dry_at_s + unsent_s, self._now_s())
 
     def record_step(self, seconds: float) -> None:
         self._step_s += (1 - FADE) * (seconds - self._step_s)
@@ -119,23 +120,23 @@ class Scheduler:
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)
         sequence.admitted_at_s = now_s = self._now_s()
-        sequence.dry_at_s = policy.deadline_s(request.dry_at_s or now_s, now_s)
+        if not request.is_background:
+            sequence.dry_at_s = policy.deadline_s(request.dry_at_s or now_s, now_s)
         self._background += request.is_background
         sequence.update_step_limit()
         self._prefilling.append(sequence)
         return sequence
 
     def next_batch(self) -> Batch | None:
-        self._decoding, now_s = [s for s in self._decoding if not s.over], self._now_s()
-        ready = [s for s in self._decoding if s.steps < s.step_limit]
+        ready, now_s = [s for s in self._decoding.values() if s.steps < s.step_limit], self._now_s()
         decoding, self._spare = policy.choose(ready, self._load(), now_s)
         count, budget = len(decoding), self._prefill_budget(len(decoding))
         batch = Batch(decoding.copy(), [s.fed for s in decoding], [1] * count, count, [s.steps for s in decoding])
         for row, sequence in enumerate(decoding):
             if sequence.steps <= len(live_ids := sequence.request.prompt.live_ids):
                 batch.texts[row] = live_ids[sequence.steps - 1]
-            if sequence.has_sounded:
-                sequence.dry_at_s = max(sequence.dry_at_s, now_s) + sequence.request.step_audio_s
+            if gain_s := sequence.step_gain_s:
+                sequence.dry_at_s = gain_s + (sequence.dry_at_s if sequence.dry_at_s > now_s else now_s)
             sequence.fed += 1
             sequence.steps += 1
         for sequence in self._prefilling:
@@ -149,7 +150,7 @@ class Scheduler:
                 if sequence.fed == sequence.prompt_length:
                     batch.steps.append(0)
                     sequence.steps = 1
-                    self._decoding.append(sequence)
+                    self._decoding[sequence.request.id] = sequence
         self._prefilling = [s for s in self._prefilling if not s.over and not s.steps]
         for sequence in batch.sequences:
             sequence.in_flight += 1
@@ -173,6 +174,7 @@ class Scheduler:
     def end(self, sequence: Sequence, outcome: Outcome, cause: str = "") -> None:
         if not sequence.over:
             sequence.over = True
+            self._decoding.pop(sequence.request.id, None)
             self._ended.append(Ended(sequence.request.id, outcome, self._now_s() - sequence.admitted_at_s, cause))
             self._release_if_idle(sequence)
 
@@ -187,7 +189,8 @@ class Scheduler:
             raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
 
     def _has_room_for_background(self) -> bool:
-        rows = policy.background_rows(self.running.values(), self.max_rows, self._now_s())
+        live_rows = len(self.running) - self._background
+        rows = policy.background_rows(self.running.values(), live_rows, self.max_rows, self._now_s())
         return self._held_share() < policy.BACKGROUND_SHARE and self._background < rows
 
     def _held_share(self) -> float:
@@ -224,6 +227,6 @@ class Scheduler:
         # With lookahead, a sequence that has ended is still in the next step, writing to its slot and pages.
         if not sequence.in_flight:
             del self.running[sequence.request.id]
-            self._background -= sequence.is_background
+            self._background -= sequence.request.is_background
             self._cache.release(sequence.slot)
             self.free_slots.append(sequence.slot)

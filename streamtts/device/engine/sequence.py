@@ -18,14 +18,11 @@ class Sequence:
     over: bool = False
     admitted_at_s: float = 0.0
     step_limit: int = 0
-    # When its listener will have heard all that it has made. Steps add to that only once it has sounded, since how
-    # many of them go to the codec's delay and to silence is not known before.
+    # When its listener will have heard all that it has made. A background segment has no listener, and so sorts last.
     dry_at_s: float = math.inf
-    has_sounded: bool = False
-
-    @property
-    def is_background(self) -> bool:
-        return self.request.is_background
+    # What a step adds to that. Nothing until it has sounded, since how many steps go to the codec's delay and to
+    # silence is not known before.
+    step_gain_s: float = 0.0
 
     def update_step_limit(self) -> None:
         """Each step after the first takes an id of live text. While that is growing, the next may not have come."""
