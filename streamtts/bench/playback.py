@@ -48,8 +48,8 @@ def find_audible(outcome: Outcome, format: str) -> None:
 
 def decode(outcome: Outcome, format: str, until_s: float = math.inf) -> bytes:
     """The reply as 16-bit samples at `outcome.sample_rate`."""
-    if format == "pcm" or outcome.error:
-        return outcome.audio
+    if format == "pcm" or outcome.error:  # a reply that was cut off may end within a sample
+        return outcome.audio[: len(outcome.audio) // 2 * 2]
     import av
 
     resampler = av.AudioResampler("s16", "mono", outcome.sample_rate)

@@ -9,7 +9,9 @@ import wave
 import numpy as np
 import pytest
 
+from streamtts.bench.figures import Outcome
 from streamtts.bench.load import measure, plan, plan_timed
+from streamtts.bench.playback import find_audible
 from streamtts.bench.prompts import Prompt, take
 from streamtts.bench.workloads import FORMATS, WORKLOADS, Target, Workload, stored_voices
 from streamtts.cli import main
@@ -137,3 +139,10 @@ def test_a_book_that_is_kept_waiting_has_not_timed_out(monkeypatch, tmp_path):
         main(["bench", "--url", server.url, "--timeout", "0.001", *flags])
     (book,) = json.loads((tmp_path / "a").read_text())["runs"]
     assert book["audio_s"] > 0 and not book["errors"]
+
+
+def test_a_book_that_is_cut_off_within_a_sample_is_still_heard():
+    book = Outcome(0, 0.0, sample_rate=RATE, audio=(late_tone(None) * 32767).astype("<i2").tobytes()[:-1])
+    book.hear(2.0, SECONDS)
+    find_audible(book, "pcm")
+    assert book.audible_s == pytest.approx(2.0 + SILENT_S, abs=0.02)
