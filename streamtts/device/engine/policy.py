@@ -21,7 +21,7 @@ MOST_LEAD_S = 10.0
 # Steps must give a pressed listener this many seconds of audio in a second.
 LEAST_SPEED = 1.5
 # While any listener is pressed, a step has one background row for so many live ones.
-LIVE_ROWS_FOR_EACH = 16
+LIVE_ROWS_FOR_EACH = 20
 # Background segments start only while less than this much of the engine is held, so a live one never waits for them.
 BACKGROUND_SHARE = 3 / 4
 # A segment that sits out keeps its slot and its seat. With this much of them held, it is better to finish it.
@@ -71,11 +71,10 @@ def _step_size(most_pressed: Sequence, load: Load, now_s: float) -> int:
     """The tokens that rows with time to spare may fill a step up to."""
     if load.step_s * LEAST_SPEED > most_pressed.request.step_audio_s:
         return 0
-    if most_pressed.dry_at_s < now_s - LATE_S:
-        # Below half a batch a step is hardly quicker, as most of its time goes to reading the weights.
-        return load.max_rows if load.is_crowded else load.max_rows // 2
-    # The fullest steps make the most audio.
-    return load.max_rows + load.prompt_tokens if load.is_crowded else load.max_rows
+    if load.is_crowded:  # the fullest steps make the most audio
+        return load.max_rows + load.prompt_tokens
+    # Below half a batch a step is hardly quicker, as most of its time goes to reading the weights.
+    return load.max_rows // 2 if most_pressed.dry_at_s < now_s - LATE_S else load.max_rows
 
 
 def _books_beside(live_rows: int) -> int:

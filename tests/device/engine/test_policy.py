@@ -95,7 +95,7 @@ def test_segments_that_sit_out_do_not_use_up_the_slots_or_the_seats(slots, seats
 
 
 @pytest.mark.parametrize(
-    ("waited_s", "is_crowded", "rows"), [(0.2, False, 6), (0.2, True, 22), (0.1, False, 22), (0.1, True, 31)]
+    ("waited_s", "is_crowded", "rows"), [(0.2, False, 6), (0.2, True, 31), (0.1, False, 22), (0.1, True, 31)]
 )
 def test_a_step_is_small_while_someone_is_late_and_full_while_the_engine_is_crowded(waited_s, is_crowded, rows):
     dry_at_s = [10 - waited_s, *range(12, 60)]
