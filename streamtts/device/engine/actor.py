@@ -58,6 +58,7 @@ class Engine(Actor[ToEngine, StepOutput]):
             self._resolve(flight, output)
             self._pacer.record(output.step_s, launch_s)
         self._opened, output.ended = [], self.scheduler.take_ended()
+        output.deferred = len(self.scheduler.deferred)
         self._publish_stats()
         if output.opened or output.step_s or output.ended:
             self.outbox.put(output)

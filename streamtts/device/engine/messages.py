@@ -91,3 +91,5 @@ class StepOutput(Struct):
     step_s: float
     # By id, how many characters of its text the model had reached. It comes with the frames, and before the first.
     attended: dict[int, int] = {}
+    # How many background requests have been opened, and have no slot yet.
+    deferred: int = 0

@@ -57,6 +57,7 @@ class Scheduler:
         self.slots, self.free_slots = slots, list(reversed(range(slots)))
         self.max_rows, self.seats = max_rows or slots, slots
         self.waiting: dict[int, Request] = {}
+        self.deferred: set[int] = set()  # those of the waiting that are in the background
         self.running: dict[int, Sequence] = {}
         self._decoding: dict[int, Sequence] = {}
         # These two may still hold requests that have left, which are dropped when they are next met.
@@ -69,6 +70,8 @@ class Scheduler:
 
     def submit(self, request: Request) -> None:
         self.waiting[request.id] = request
+        if request.is_background:
+            self.deferred.add(request.id)
         deadline_s = math.inf if request.is_background else request.dry_at_s or self._now_s() + NEW_TURN_LEAD_S
         heapq.heappush(self._deadlines, (deadline_s, request.id))
 
@@ -92,6 +95,7 @@ class Scheduler:
         self._step_s += (1 - FADE) * (seconds - self._step_s)
 
     def abort(self, request_id: int, outcome: Outcome = "cancelled", cause: str = "") -> None:
+        self.deferred.discard(request_id)
         if self.waiting.pop(request_id, None):
             self._ended.append(Ended(request_id, outcome, cause=cause))
         elif request_id in self.running:
@@ -116,6 +120,7 @@ class Scheduler:
         if cached is None:
             return None
         del self.waiting[request.id]
+        self.deferred.discard(request.id)
         self.prefix_hits += cached > 0
         self.prefix_misses += cached == 0
         sequence = self.running[request.id] = Sequence(request, self.free_slots.pop(), length, fed=cached)

@@ -58,6 +58,7 @@ class Vocoder(Actor[StepOutput | Drop, list[Delivery]]):
                 self._end(stream, Ended(stream.id, "cancelled"))
             return
         self._watchlist.timings.record_step(message.step_s)
+        self._watchlist.deferred = message.deferred
         for opened in message.opened:
             self._open(opened)
         if message.ids:

@@ -21,6 +21,8 @@ class Watchlist:
     def __init__(self, policy: ChunkPolicy) -> None:
         self._policy, self.timings = policy, Timings()
         self.streams: dict[int, Stream] = {}
+        # How many of them the engine has put off. They add no load, so they must not lengthen anyone's first chunk.
+        self.deferred = 0
         self.last_decode_at_s = AT_ONCE
         self._awake: dict[int, Stream] = {}
         self._alarms: list[tuple[float, int]] = []  # a heap of `dry_at_s` and id, some of them stale
@@ -28,7 +30,7 @@ class Watchlist:
 
     @property
     def margins(self) -> Margins:
-        return self._policy.margins(self.timings, len(self.streams))
+        return self._policy.margins(self.timings, len(self.streams) - self.deferred)
 
     def add(self, stream: Stream) -> None:
         self.streams[stream.id] = self._awake[stream.id] = stream

@@ -22,7 +22,7 @@ from streamtts.models.family import Codec
 from streamtts.models.layers.conv import Signal
 from streamtts.ops.graphs import GraphRunner
 from tests.device.engine import accelerator
-from tests.device.engine.harness import family_of
+from tests.device.engine.harness import Driver, family_of
 
 
 def start(ragged=False, slots=2, codec=None, trims_silence=False, tuning=None, **keys):
@@ -217,3 +217,24 @@ def test_a_first_sound_too_short_to_start_on_waits_for_the_next_frame_if_the_sil
         vocoder._watchlist.timings = Timings(slowest_step_s=0.03, last_step_s=0.03)
         sizes += [len(event.samples) / 1024 for _, event in events(vocoder)]
     assert sizes == chunks
+
+
+def test_books_that_wait_for_a_slot_do_not_count_as_load_and_live_requests_do():
+    driver, vocoder = Driver(family_of(), slots=1), start()
+
+    def is_loaded():
+        with torch.inference_mode():
+            driver.engine.work()
+        for output in driver.engine.outbox.drain(wait=False):
+            vocoder.receive(output)
+        return vocoder._watchlist.margins.is_loaded
+
+    driver.submit("Hello there, and welcome.")
+    books = [driver.submit("Hello.", is_background=True) for _ in range(20)]
+    assert not is_loaded()
+    for _ in range(7):
+        driver.submit("Hello.")
+    assert is_loaded()
+    for book in books:
+        driver.abort(book)
+    assert is_loaded()
