@@ -2,7 +2,7 @@
 
     python tools/performance.py FOLDER [NAME[=ROWS] ...]
 
-With no names it takes the main tables, in about twelve minutes. `higgs=voice:256,mp3:64` runs those rows in
+With no names it takes the main tables, in about thirteen minutes. `higgs=voice:256,mp3:64` runs those rows in
 place of the name's own. A row is a workload of `streamtts bench`, or `poisson:RATE:REQUESTS`. One server is under load
 at a time. Each row is printed and added to FOLDER/figures.json as it ends, and one that fails does not stop the rest.
 """
