@@ -2,15 +2,17 @@
 
 import asyncio
 import math
-from collections import Counter, deque
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from streamtts.link.errors import SpeechError
 
-# A queue is for a burst. Once a wait in it has run out, demand is past capacity, and it would only make everyone late.
+# A queue is for a burst. Once someone in it is late, demand is past capacity, and it would only make everyone late.
 # So it is closed to newcomers until nobody has been refused for this long.
 CALM_S = 1.0
+# A waiter is late after the first time, but not until its timeout is within the second: a long queue stays long.
+LATE_AFTER_S, LATE_WITHIN_S = 0.25, 0.75
 
 
 class Places:
@@ -20,8 +22,9 @@ class Places:
         self.count, self.queue_depth, self._full = count, queue_depth, full
         self.taken = 0
         # A turn that has already been heard goes ahead of every new one, and is not held to the queue's depth.
-        self._resuming: deque[asyncio.Event] = deque()
-        self._new: deque[asyncio.Event] = deque()
+        # Each has the time from which it is late.
+        self._resuming: OrderedDict[asyncio.Event, float] = OrderedDict()
+        self._new: OrderedDict[asyncio.Event, float] = OrderedDict()
         self._closed_until_s = -math.inf
 
     @property
@@ -37,7 +40,8 @@ class Places:
         """Raises if a newcomer would find neither a place nor room in the queue."""
         if self.taken < self.count:
             return
-        if asyncio.get_running_loop().time() < self._closed_until_s:
+        now_s = asyncio.get_running_loop().time()
+        if now_s < self._closed_until_s or now_s > next(iter(self._new.values()), math.inf):
             raise self._close_queue(", and turns are arriving faster than they end")
         if self.queued >= self.queue_depth:
             waiting = f" and {self.queued} are waiting (limits.queued_turns)" if self.queued else ""
@@ -49,7 +53,8 @@ class Places:
         if not resuming and timeout_s is not None:
             self.check()
         queue, granted = self._resuming if resuming else self._new, asyncio.Event()
-        queue.append(granted)
+        late_after_s = math.inf if timeout_s is None else max(LATE_AFTER_S, timeout_s - LATE_WITHIN_S)
+        queue[granted] = asyncio.get_running_loop().time() + late_after_s
         self._grant()
         try:
             await self._wait(granted, timeout_s)
@@ -59,7 +64,7 @@ class Places:
                 self.taken -= 1
                 self._grant()
             else:
-                queue.remove(granted)
+                del queue[granted]
 
     async def _wait(self, granted: asyncio.Event, timeout_s: float | None) -> None:
         try:
@@ -75,7 +80,7 @@ class Places:
     def _grant(self) -> None:
         while self.taken < self.count and (queue := self._resuming or self._new):
             self.taken += 1
-            queue.popleft().set()
+            queue.popitem(last=False)[0].set()
 
 
 class SharedPlaces:

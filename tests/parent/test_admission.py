@@ -45,14 +45,18 @@ async def test_random_arrivals_timeouts_and_cancels_never_overfill_or_lose_a_sea
     assert 50 < len(served) < 300
 
 
-@pytest.mark.parametrize(("load", "most_refused"), [(0.7, 0), (1.3, 0.35)])
-def test_those_admitted_are_quick_below_capacity_and_past_it(load, most_refused):
-    rng, seats, waits_s, refused = random.Random(0), Places(50, 50, "full"), [], []
+@pytest.mark.parametrize(
+    ("count", "load", "queue_s", "most_refused", "longest_median_s"),
+    [(50, 0.7, 1, 0, 0), (50, 1.3, 1, 0.35, 0), (400, 1.08, 1, 0.12, 0.02), (400, 1.3, 3, 0, 2)],
+    ids=["below capacity", "far past it", "just past it", "a queue that was made long"],
+)
+def test_those_admitted_are_quick_below_capacity_and_past_it(count, load, queue_s, most_refused, longest_median_s):
+    rng, seats, waits_s, refused = random.Random(0), Places(count, 2 * count, "full"), [], []
 
     async def turn():
         came_s = loop.time()
         try:
-            async with seats.hold(1):
+            async with seats.hold(queue_s):
                 waits_s.append(loop.time() - came_s)
                 await asyncio.sleep(rng.uniform(1, 3))
         except SpeechError:
@@ -62,13 +66,14 @@ def test_those_admitted_are_quick_below_capacity_and_past_it(load, most_refused)
         turns = []
         for _ in range(2000):
             turns.append(asyncio.create_task(turn()))
-            await loop.advance(rng.expovariate(load * 25))
-        await loop.advance(5)
+            await loop.advance(rng.expovariate(load * count / 2))
+        for _ in range(100):
+            await loop.advance(0.1)
         await asyncio.gather(*turns)
 
     with contextlib.closing(loop := StoppedLoop()):
         loop.run_until_complete(calls())
-    assert statistics.median(waits_s) == 0 and len(refused) <= most_refused * 2000
+    assert statistics.median(waits_s) <= longest_median_s and len(refused) <= most_refused * 2000
 
 
 def admitting(*seats, **keys):
