@@ -82,6 +82,7 @@ class Scheduler:
             request.prompt, request.max_steps = grown.prompt, min(request.max_steps, grown.max_steps)
         if sequence:
             sequence.update_step_limit()
+            self._cache.shrink(sequence.slot, sequence.prompt_length + sequence.request.max_steps)
         return sequence
 
     def sounded(self, request_id: int, steps: int, dry_at_s: float) -> None:
@@ -193,16 +194,19 @@ class Scheduler:
         if slots or positions:
             raise RuntimeError(f"nothing is running, yet {slots} slots and {positions} KV positions are held")
 
+    @property
+    def _live(self) -> int:
+        return len(self.running) - self._background
+
     def _has_room_for_background(self) -> bool:
-        live_rows = len(self.running) - self._background
-        rows = policy.background_rows(self.running.values(), live_rows, self.max_rows, self._now_s())
+        rows = policy.background_rows(self.running.values(), self._live, self.max_rows, self._now_s())
         return self._held_share() < policy.BACKGROUND_SHARE and self._background < rows
 
     def _held_share(self) -> float:
         return max(len(self.running) / self.slots, self._cache.positions_used / self._cache.positions)
 
     def _load(self) -> policy.Load:
-        held_share = max(self._held_share(), (len(self.running) - self._background) / self.seats)
+        held_share = max(self._held_share(), self._live / self.seats)
         prompts, tokens = sum(not s.over for s in self._prefilling), min(self._backlog(), self._prefill_chunk)
         return policy.Load(self.max_rows, prompts, tokens, self._step_s, held_share >= policy.CROWDED)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from streamtts.device.engine.backbones.pages import Pages
-from streamtts.device.engine.messages import Request
+from streamtts.device.engine.messages import Grown, Request
 from streamtts.device.engine.randomness import fill_uniform, random_key
 from streamtts.device.engine.scheduler import Scheduler
 from streamtts.models.prompt import Prompt
@@ -21,7 +21,7 @@ class Cache:
 
     def __init__(self, pages):
         self.pages, self.rows, self.content = Pages(pages), {}, {}
-        self.share_prefix, self.release = self.pages.share_prefix, self.pages.release
+        self.shrink, self.share_prefix, self.release = self.pages.shrink, self.pages.share_prefix, self.pages.release
         self.positions = pages * PAGE
 
     @property
@@ -64,6 +64,9 @@ def test_random_admits_cancels_stops_and_faults_leave_everything_free(seed):
             submitted += 1
         if rng.random() < 0.1:
             scheduler.abort(rng.randint(submitted - 6, submitted + 1))
+        if scheduler.running and rng.random() < 0.1:
+            sequence = rng.choice(list(scheduler.running.values()))
+            scheduler.grow(Grown(sequence.request.id, sequence.request.prompt, sequence.steps + rng.randint(1, 9)))
         admit_all(scheduler)
         decoding = {s for s in scheduler.running.values() if not s.over and 0 < s.steps < s.request.max_steps}
         if batch := scheduler.next_batch():
@@ -84,6 +87,15 @@ def test_random_admits_cancels_stops_and_faults_leave_everything_free(seed):
     assert sorted(scheduler.free_slots) == [0, 1, 2, 3]
     assert cache.pages.used == 0
     assert sorted(cache.pages.reserve(0, 14 * PAGE, b"", 0)[0]) == list(range(14))
+
+
+def test_a_segment_whose_text_turns_out_short_makes_room_for_another():
+    scheduler, growing = Scheduler(Cache(pages=8), slots=2, prefill_chunk=64), request(0, steps=7 * PAGE)
+    scheduler.submit(growing)
+    scheduler.submit(request(1, steps=5 * PAGE))
+    assert admit_all(scheduler) == [0]
+    scheduler.grow(Grown(0, growing.prompt, PAGE))
+    assert admit_all(scheduler) == [1]
 
 
 def test_a_stream_about_to_run_dry_comes_first_and_a_new_one_next():

@@ -198,7 +198,7 @@ def test_running_out_of_memory_at_admission_holds_nothing(case, monkeypatch):
     case.assert_native(driver, waiting)
 
 
-def test_random_admits_shares_and_releases_never_hand_out_a_place_twice_or_leak_one():
+def test_random_admits_shrinks_shares_and_releases_never_hand_out_a_place_twice_or_leak_one():
     family, chance, live, refused = family_of(), random.Random(0), {}, 0
     backbone = sglang.build(family.lm.stacks, family.lm.context, 6, 200)
     table = backbone.runner.req_to_token_pool.req_to_token
@@ -211,6 +211,10 @@ def test_random_admits_shares_and_releases_never_hand_out_a_place_twice_or_leak_
                 refused += 1
             else:
                 live[slot] = voice, prefix, length
+        elif chance.random() < 0.2:
+            voice, prefix, length = live[slot]
+            backbone.shrink(slot, length := chance.randint(prefix + 1, length))
+            live[slot] = voice, prefix, length
         elif chance.random() < 0.5:
             backbone.share_prefix(slot)
         else:

@@ -28,6 +28,9 @@ class KVCache(Protocol):
         for want of memory, it has reserved nothing.
         """
 
+    def shrink(self, slot: int, length: int) -> None:
+        """Gives back what the slot has reserved past `length`. No step has used it."""
+
     def share_prefix(self, slot: int) -> None:
         """The slot's prefix has been computed, so later requests may use it."""
 

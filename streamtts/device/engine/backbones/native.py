@@ -59,6 +59,9 @@ class NativeBackbone:
         self._leases.write(slot, [cached, *pages])
         return cached
 
+    def shrink(self, slot: int, length: int) -> None:
+        self._pages.shrink(slot, length)
+
     def share_prefix(self, slot: int) -> None:
         self._pages.share_prefix(slot)
 

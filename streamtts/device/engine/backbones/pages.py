@@ -54,6 +54,12 @@ class Pages:
         self._leases[slot] = Lease(key, prefix_length // PAGE, shared, own)
         return cached + own, len(cached) * PAGE
 
+    def shrink(self, slot: int, length: int) -> None:
+        lease = self._leases[slot]
+        kept = -(-length // PAGE) - (len(lease.shared.pages) if lease.shared else 0)
+        self._free += reversed(lease.own[kept:])
+        del lease.own[kept:]
+
     def share_prefix(self, slot: int) -> None:
         lease = self._leases[slot]
         if lease.prefix_pages and lease.key not in self._prefixes:

@@ -27,6 +27,7 @@ class Lease:
     prefix: RadixKey
     lock: Any  # keeps the tree from evicting the part of the prefix that it holds
     cached: int
+    length: int
     own: Tensor  # the places to free; any others are the tree's
 
 
@@ -60,9 +61,15 @@ class SGLangBackbone:
             undo.callback(self._pool.free, own := self._pool.alloc(needed))
             places = torch.cat([self.tree.path_device_indices(match.last_device_node), own])
             self._table.write((rows[0], slice(length)), places)
-            self._leases[slot] = Lease(rows[0], prefix, lock, match.device_prefix_len, own.clone())
+            self._leases[slot] = Lease(rows[0], prefix, lock, match.device_prefix_len, length, own.clone())
             undo.pop_all()
         return match.device_prefix_len
+
+    def shrink(self, slot: int, length: int) -> None:
+        lease = self._leases[slot]
+        kept = len(lease.own) - (lease.length - length)
+        self._pool.free(lease.own[kept:])
+        lease.own, lease.length = lease.own[:kept], length
 
     def share_prefix(self, slot: int) -> None:
         lease = self._leases[slot]
