@@ -24,7 +24,7 @@ from streamtts.cli import main as streamtts
 HIGGS, FISH, VOXCPM = "bosonai/higgs-audio-v3-tts-4b", "fishaudio/s2-pro", "openbmb/VoxCPM2"
 QWEN, SMALL_QWEN = "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice", "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 CLONING, BRIEF = "clone:1:4,clone:16,voice:256", "voice:1:3,voice:64:4"
-HIGGS_CALLS = "call:1000,call:1000+book:256,barge:1200,call:1500"
+HIGGS_CALLS = "call:1000,call:1000+book:256,barge:1200,call:1400,call:1500"
 
 
 class Server(NamedTuple):
