@@ -40,6 +40,8 @@ DRIVER_BYTES = int(1.5 * GB)
 # Left free for the graphs' activations and for encoding a reference. A small card halves what is over the least.
 WORKING_BYTES, LEAST_WORKING_BYTES = 4 * GB, 1 * GB
 CPU_KV_BYTES = 4 * GB
+# For segments that sit out. Seats follow the slots, and with 2,048 of those, Qwen3-TTS had gaps on a full H100.
+MOST_SPARE_SLOTS = 512
 
 
 def load_pipeline(config: PipelineConfig) -> Pipeline:
@@ -173,7 +175,7 @@ def _rows_and_slots(
     """Each slot keeps vocoder state, which on a small card would crowd out the KV pool. So it has none to spare."""
     is_large = budget_bytes + DRIVER_BYTES >= 40 * GB
     rows = config.engine.max_batch or (16 if device.type == "cpu" else full_batch if is_large else 256)
-    return rows, 2 * rows if is_large else rows
+    return rows, rows + min(rows, MOST_SPARE_SLOTS) if is_large else rows
 
 
 def _kv_positions(config: PipelineConfig, family: Family, device: torch.device, slots: int, budget_bytes: int) -> int:

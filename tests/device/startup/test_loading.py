@@ -42,7 +42,7 @@ def test_the_kv_pool_takes_what_a_card_has_left_and_a_small_card_still_gets_one_
         ("higgs", True, 40, 512, 1024, 0.64),
         ("higgs", True, None, 512, 1024, 0.64),
         ("qwen3", True, 24, 256, 256, 0.64),
-        ("qwen3", True, None, 1024, 2048, 1.28),
+        ("qwen3", True, None, 1024, 1536, 1.28),
         ("qwen3", False, None, 512, 1024, 0.64),
     ],
 )
