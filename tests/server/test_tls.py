@@ -8,6 +8,7 @@ import websockets
 from streamtts.config import load_config
 from streamtts.link.errors import StartupError
 from streamtts.server.transport.listener import listen
+from tests.fake import fake_server
 from tests.server.wire import connect
 from tests.serving import PATIENCE_S, server_process
 
@@ -35,6 +36,16 @@ async def test_the_flags_serve_wss_and_https_and_nothing_in_the_clear(authority,
         with pytest.raises((websockets.InvalidMessage, ConnectionError)):
             await websockets.connect(server.ws_url.replace("wss", "ws"), proxy=None)
         assert "Traceback" not in server.log()
+
+
+@pytest.mark.parametrize("fronts", [0, 1])
+async def test_no_session_ticket_arrives_to_race_with_a_threaded_clients_request(authority, tmp_path, fronts):
+    authority.configure_trust(trusting := ssl.create_default_context())
+    with fake_server(fronts=fronts, tls_cert=tmp_path / "both.pem") as server:
+        # Tickets come before the server's reply, so any would have been read by now.
+        async with websockets.connect(f"{server.ws_url}/v1/tts", ssl=trusting, proxy=None) as socket:
+            tls = socket.transport.get_extra_info("ssl_object")
+            assert (tls.version(), tls.session.has_ticket) == ("TLSv1.3", False)
 
 
 @pytest.mark.parametrize(

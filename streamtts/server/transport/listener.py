@@ -55,6 +55,9 @@ def tls_context(config: Config) -> ssl.SSLContext | None:
     if not files:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    # A client that reads on one thread and writes on another, as ElevenLabs' SDK does, can lose its request
+    # if a session ticket arrives while it writes.
+    context.num_tickets = 0
     try:
         # With no password given, OpenSSL would ask for one at the terminal.
         context.load_cert_chain(files[0], files[-1], password="")
