@@ -75,12 +75,19 @@ async def many_turns(server: ServerProcess, capacity: int, scale: float) -> bool
     words = sorted({word for sentence in SENTENCES for word in sentence.lower().split() if len(word) in (3, 4)})
     words = [word for word in words if word.isalpha()]
     lines = itertools.islice(itertools.permutations(words, 2), max(8, round(TURNS * scale)))
-    sizes_mb = []
+    sizes_mb, refusals = [], 0
 
     async def client() -> None:
+        nonlocal refusals
         for first, second in lines:
             async with streamtts_client.connect(server.ws_url) as tts:
-                await hear(tts, f"{first} {second}.")
+                while True:
+                    try:
+                        await hear(tts, f"{first} {second}.")
+                        break
+                    except OverloadedError:  # the seats follow the device's speed, and may fall below `capacity`
+                        refusals += 1
+                        await asyncio.sleep(RETRY_AFTER_S)
             sizes_mb.append(resident_mb(server))
 
     await asyncio.gather(*(client() for _ in range(capacity)))
@@ -88,7 +95,8 @@ async def many_turns(server: ServerProcess, capacity: int, scale: float) -> bool
     quarters_mb = [statistics.median(sizes_mb[i * count // 4 : (i + 1) * count // 4]) for i in range(4)]
     growth_mb = quarters_mb[3] - quarters_mb[1]
     print(
-        f"{count} turns: resident {', '.join(f'{size:.0f}' for size in quarters_mb)} MB by quarter, "
+        f"{count} turns and {refusals} refusals: "
+        f"resident {', '.join(f'{size:.0f}' for size in quarters_mb)} MB by quarter, "
         f"{growth_mb:+.1f} MB from the second to the last, peak {max(sizes_mb):.0f} MB"
     )
     return growth_mb < MAX_GROWTH_MB
