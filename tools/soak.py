@@ -17,7 +17,7 @@ import streamtts_client
 from streamtts.bench.sentences import SENTENCES
 from streamtts.config import Config
 from streamtts_client import Client, OverloadedError
-from tests.serving import ServerProcess, server_process
+from tests.serving import PATIENCE_S, ServerProcess, server_process
 
 TURNS = 2000
 OVERLOAD_FACTOR = 4
@@ -58,6 +58,19 @@ async def hear(tts: Client, text: str, *, first_chunk_only: bool = False, seed: 
     return heard
 
 
+async def refusals_until_heard(tts: Client, text: str) -> int:
+    """Seats follow the device's speed, so a refusal is no fault. Being refused for good is one, and times out."""
+    refusals = 0
+    async with asyncio.timeout(PATIENCE_S):
+        while True:
+            try:
+                await hear(tts, text)
+                return refusals
+            except OverloadedError:
+                refusals += 1
+                await asyncio.sleep(RETRY_AFTER_S)
+
+
 def resident_mb(server: ServerProcess) -> float:
     """Of the main process and its fronts."""
     main = psutil.Process(server.process.pid)
@@ -75,19 +88,12 @@ async def many_turns(server: ServerProcess, capacity: int, scale: float) -> bool
     words = sorted({word for sentence in SENTENCES for word in sentence.lower().split() if len(word) in (3, 4)})
     words = [word for word in words if word.isalpha()]
     lines = itertools.islice(itertools.permutations(words, 2), max(8, round(TURNS * scale)))
-    sizes_mb, refusals = [], 0
+    sizes_mb, refusals = [], []
 
     async def client() -> None:
-        nonlocal refusals
         for first, second in lines:
             async with streamtts_client.connect(server.ws_url) as tts:
-                while True:
-                    try:
-                        await hear(tts, f"{first} {second}.")
-                        break
-                    except OverloadedError:  # the seats follow the device's speed, and may fall below `capacity`
-                        refusals += 1
-                        await asyncio.sleep(RETRY_AFTER_S)
+                refusals.append(await refusals_until_heard(tts, f"{first} {second}."))
             sizes_mb.append(resident_mb(server))
 
     await asyncio.gather(*(client() for _ in range(capacity)))
@@ -95,7 +101,7 @@ async def many_turns(server: ServerProcess, capacity: int, scale: float) -> bool
     quarters_mb = [statistics.median(sizes_mb[i * count // 4 : (i + 1) * count // 4]) for i in range(4)]
     growth_mb = quarters_mb[3] - quarters_mb[1]
     print(
-        f"{count} turns and {refusals} refusals: "
+        f"{count} turns and {sum(refusals)} refusals: "
         f"resident {', '.join(f'{size:.0f}' for size in quarters_mb)} MB by quarter, "
         f"{growth_mb:+.1f} MB from the second to the last, peak {max(sizes_mb):.0f} MB"
     )
