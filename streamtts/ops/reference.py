@@ -140,6 +140,14 @@ class Ops:
     def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
         return Matrix(weight, bias)
 
+    def pack_filters(self, weight: Tensor) -> Tensor:
+        """A convolution's weight [out, taps, in], in the form that `convolve` takes."""
+        return weight
+
+    def for_clips(self) -> "Ops":
+        """The operations for a reference encoder, which takes one whole clip in float32."""
+        return self
+
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
         return F.rms_norm(x, x.shape[-1:], eps=norm.eps) * norm.gain
 

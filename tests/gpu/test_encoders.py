@@ -1,7 +1,6 @@
 """On a GPU, at full size: a clip padded into a graph of our kernels gives what plain PyTorch gives for the clip."""
 
 import time
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from streamtts.config.pipeline import PipelineConfig
 from streamtts.device.encoder.actor import Encoder
 from streamtts.device.startup.loading import load_family
 from streamtts.ops.graphs import GraphRunner
-from streamtts.ops.reference import Ops
 from tests.gpu.models import MODELS, free_memory, needs_gpu
 
 pytestmark = needs_gpu
@@ -25,10 +23,13 @@ def clip(seconds, rate):
     return torch.tensor(tone + np.random.default_rng(0).normal(0, 0.02, len(times)), dtype=torch.float32)
 
 
-@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm"])
+@pytest.mark.parametrize("name", ["higgs", "fish", "voxcpm", "qwen3"])
 def test_a_clip_of_any_length_is_encoded_as_by_plain_pytorch(name):
     free_memory()
-    family = load_family(PipelineConfig(model=MODELS[name], random_weights=True), DEVICE)
+    family, plain = (
+        load_family(PipelineConfig(model=MODELS[name], random_weights=True, kernels=kernels), DEVICE)
+        for kernels in (True, False)
+    )
     encoder = Encoder(family, GraphRunner(DEVICE, 128))
     clips = [clip(seconds, family.info.reference_sample_rate) for seconds in (1.37, 4.71, 5.0, 6.98, 17.3)]
     with encoder.graphs.active():
@@ -38,14 +39,12 @@ def test_a_clip_of_any_length_is_encoded_as_by_plain_pytorch(name):
             got.append(family.cloner.encode(samples, encoder._run))
             print(f"{name}: {len(got[-1])} frames in {1e3 * (time.perf_counter() - began_s):.1f} ms")
         assert encoder.graphs.replays - replays >= len(clips) - 1
-        with (
-            torch.backends.cudnn.flags(enabled=False),
-            patch.multiple("streamtts.ops.triton.conv.FusedConvOps", pad=Ops.pad, convolve=Ops.convolve),
-        ):
-            wanted = [family.cloner.encode(samples.to(DEVICE)).cpu() for samples in clips]
+        with torch.backends.cudnn.flags(enabled=False):
+            wanted = [plain.cloner.encode(samples.to(DEVICE)).cpu() for samples in clips]
     assert [x.shape for x in got] == [x.shape for x in wanted]
     got, wanted = torch.cat(got), torch.cat(wanted)
     if got.is_floating_point():
+        print(f"{name}: the latents differ by {(got - wanted).norm() / wanted.norm():.1e}")
         assert (got - wanted).norm() < 2e-5 * wanted.norm()
     else:
         print(f"{name}: {(got != wanted).sum()} of {got.numel()} codes differ, with {len(wanted.unique())} in use")

@@ -19,6 +19,7 @@ from streamtts.models import registry
 from streamtts.models.family import Rows
 from streamtts.models.layers.conv import Chunk, StreamState
 from streamtts.ops.reference import Clock
+from streamtts.ops.triton import clips as fused_clips
 from streamtts.ops.triton import conv as fused_conv
 from streamtts.ops.triton import fp8 as fused_fp8
 from streamtts.ops.triton import launch as launching
@@ -71,7 +72,7 @@ def main(capability):
         needed = kernel.warmup(*args, grid=grid, **options, **overlap).metadata.shared
         shared_bytes[kernel.__name__] = max(needed, shared_bytes.get(kernel.__name__, 0))
 
-    fused.launch = fused_conv.launch = fused_fp8.launch = fused_paged.launch = compile_only
+    fused.launch = fused_clips.launch = fused_conv.launch = fused_fp8.launch = fused_paged.launch = compile_only
     for model in MODELS.values():
         launch_everything(model, fp8=False)
     if capability >= 89:

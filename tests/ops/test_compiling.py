@@ -19,6 +19,7 @@ def test_the_full_size_kernels_compile_and_fit_in_shared_memory(capability, shar
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=os.environ | {"TRITON_INTERPRET": "0"})
     shared_bytes = json.loads(output)
     assert {"project_few", "attend_tiles", "attend_short", "sample", "convolve", "locate"} <= set(shared_bytes)
+    assert "convolve_clip" in shared_bytes
     assert ("gate_fp8" in shared_bytes) == (capability > 80)
     assert ("project_gated" in shared_bytes) == (capability == 90)
     assert max(shared_bytes.values()) <= shared_kib * 1024, shared_bytes

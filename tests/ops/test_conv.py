@@ -7,6 +7,7 @@ from streamtts.models.layers.conv import Conv, Downsample, Residual, Signal, sna
 from streamtts.ops.reference import Ops
 
 pytest.importorskip("triton")
+from streamtts.ops.triton.clips import FusedClipOps
 from streamtts.ops.triton.conv import FusedConvOps
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -36,7 +37,7 @@ def layers(ops, dtype):
     ]
 
 
-@pytest.mark.parametrize("ops", [Ops(), FusedConvOps()], ids=["plain", "triton"])
+@pytest.mark.parametrize("ops", [Ops(), FusedConvOps(), FusedClipOps()], ids=["plain", "triton", "clips"])
 def test_a_padded_clip_gives_what_the_clip_alone_does_to_float32_accuracy(ops):
     clip = torch.randn(1, 150, 1, generator=torch.Generator().manual_seed(1)).to(DEVICE)
     got, want = Signal(clip, length=torch.tensor(118, dtype=torch.int32, device=DEVICE)), Signal(clip[:, :118].double())
@@ -45,3 +46,15 @@ def test_a_padded_clip_gives_what_the_clip_alone_does_to_float32_accuracy(ops):
             got, want = layer(got), exact(want)
             assert got.length == want.values.shape[1]
             assert (got.values[:, : got.length] - want.values).norm() < 1e-5 * want.values.norm()  # TF32 gives 3e-4
+
+
+@pytest.mark.parametrize("level", [1e-3, 1, 1e5])
+@pytest.mark.parametrize(("width", "groups", "taps"), [(144, 3, 8), (8, 1, 1024)], ids=["groups", "long sum"])
+def test_an_encoders_convolution_keeps_20_bits_of_quiet_input_and_of_input_past_float16(level, width, groups, taps):
+    generator = torch.Generator().manual_seed(2)
+    x, weight = (torch.randn(size, generator=generator) for size in [(1, 600, width), (width, width // groups, taps)])
+    got, want = (
+        Conv(ops, weight.to(DEVICE, dtype) / 100, None, causal=False)(Signal(x.to(DEVICE, dtype) * level)).values
+        for ops, dtype in [(FusedClipOps(), torch.float32), (Ops(), torch.float64)]
+    )
+    assert (got - want).norm() < 2**-20 * want.norm()

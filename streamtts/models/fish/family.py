@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from streamtts.link.errors import SpeechError
@@ -57,7 +56,7 @@ class Fish(Family):
             merged.as_released(checkpoint)
         self.lm, codec = FishLM(checkpoint), checkpoint.weights(CODEC_FILE)
         self.codec = self.load_codec(checkpoint)
-        self.cloner = FishCloner(codec.under("", torch.float32), self.lm.context)
+        self.cloner = FishCloner(codec.for_clips(), self.lm.context)
         self.voices = {}
         self.info = ModelInfo(
             name=checkpoint.name,

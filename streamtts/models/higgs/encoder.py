@@ -113,7 +113,7 @@ class Encoder:
     """It takes whole frames. HuBERT hears the whole clip at once, so padding past `length` is masked throughout."""
 
     def __init__(self, weights: Weights, codebooks: list[dac.Codebook]) -> None:
-        weights = weights.under("", torch.float32)
+        weights = weights.for_clips()
         self.semantic, self.acoustic = Semantic(weights), Acoustic(weights.under("acoustic_encoder."))
         width = self.acoustic.width + self.semantic.width
         self.mix, self.codebooks = dac.affine(weights, "fc", width, width), codebooks

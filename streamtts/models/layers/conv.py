@@ -74,7 +74,7 @@ def snake(alpha: Tensor, beta: Tensor | None = None) -> Activation:
 class Conv:
     """An activation, then a stride-1 convolution by weight [out, in, taps], or depthwise by [channels, 1, taps].
 
-    It is causal, or else padded evenly on both sides.
+    It is causal, or else padded evenly on both sides. A reference encoder's may have its channels in groups.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class Conv:
         activation: Activation = None,
     ) -> None:
         self.ops, self.bias, self.dilation, self.activation = ops, bias, dilation, activation
-        self.weight = weight.transpose(1, 2).contiguous()
+        self.weight = ops.pack_filters(weight.transpose(1, 2).contiguous())
         if weight.shape[1] == 1:  # the same shape, but stored tap by tap, as a depthwise kernel reads it
             self.weight = self.weight.transpose(0, 1).contiguous().transpose(0, 1)
         self.then: Pointwise | None = None
@@ -145,12 +145,12 @@ class Downsample:
         activation: Activation = None,
     ) -> None:
         self.ops, self.bias, self.stride, self.padding, self.activation = ops, bias, stride, padding, activation
-        self.weight = weight.transpose(1, 2).contiguous()
+        self.weight, self.taps = ops.pack_filters(weight.transpose(1, 2).contiguous()), weight.shape[2]
 
     def __call__(self, x: Signal) -> Signal:
         padded = self.ops.pad(x.values, self.activation, self.padding, x.length if self.padding[1] else None)
         values = self.ops.convolve(padded, self.weight, self.bias, 1, None, None, self.stride)
-        gained = sum(self.padding) - self.weight.shape[1] + self.stride
+        gained = sum(self.padding) - self.taps + self.stride
         return Signal(values, length=None if x.length is None else (x.length + gained) // self.stride)
 
 

@@ -31,6 +31,10 @@ class Weights:
             return replace(self, prefix=self.prefix + prefix)
         return replace(self, prefix=self.prefix + prefix, dtype=dtype, fp8=False)
 
+    def for_clips(self, prefix: str = "") -> "Weights":
+        """A view for a reference encoder. It runs in float32, as 16 bits would change a clip's codes."""
+        return replace(self.under(prefix, torch.float32), ops=self.ops.for_clips())
+
     def shape(self, name: str, *full_size: int) -> tuple[int, ...]:
         """For widths that no config gives: the stored shape, or the released model's under random weights."""
         return full_size if self.stored is None else tuple(self._read(name).shape)

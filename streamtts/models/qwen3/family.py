@@ -48,7 +48,7 @@ class Qwen3(Family):
         features = {"logprobs"}
         if checkpoint.config["tts_model_type"] == "base":
             features.add("reference")
-            encoder = Encoder(codec.under("encoder.", torch.float32), codec_config["encoder_config"], 2 * lm.context)
+            encoder = Encoder(codec.for_clips("encoder."), codec_config["encoder_config"], 2 * lm.context)
             speaker = SpeakerEncoder(checkpoint.weights().under("speaker_encoder.", torch.float32), lm.input_width)
             self.cloner = Qwen3Cloner(encoder, speaker, self.codec.samples_per_frame, lm.context)
         else:

@@ -38,7 +38,7 @@ class VoxCPM(Family):
         self.lm, vae = VoxCPMLM(checkpoint), checkpoint.weights(VAE_FILE)
         vae_config, patch_size = checkpoint.config["audio_vae_config"], checkpoint.config["patch_size"]
         self.codec = self.load_codec(checkpoint)
-        self.cloner = VoxCPMCloner(Encoder(vae.under("encoder.", torch.float32), vae_config, patch_size))
+        self.cloner = VoxCPMCloner(Encoder(vae.for_clips("encoder."), vae_config, patch_size))
         self.voices = {}
         self.info = ModelInfo(
             name=checkpoint.name,

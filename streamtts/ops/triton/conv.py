@@ -17,7 +17,7 @@ def _dense_rows(x: Tensor) -> Tensor:
     return x if x[0].is_contiguous() else x.contiguous()
 
 
-def _unpack(activation: Activation) -> tuple[Tensor | None, float]:
+def unpack(activation: Activation) -> tuple[Tensor | None, float]:
     return (activation, 1.0) if isinstance(activation, Tensor) else (None, activation or 1.0)
 
 
@@ -79,7 +79,7 @@ def _convolve(
         taps, span = 1, taps * span
     out, skip = x.new_empty(rows, length, width), None if skip is None else _dense_rows(skip)
     counts, rate = (None, 0) if clock is None else (clock.counts, length // clock.frames)
-    (snake, slope), skip_stride = _unpack(activation), 0 if skip is None or rows == 1 else skip.stride(0)
+    (snake, slope), skip_stride = unpack(activation), 0 if skip is None or rows == 1 else skip.stride(0)
     arguments = (x, weight.contiguous(), *copiers, bias, snake, mix, mix_bias, skip, out, counts, slope, skip_stride)
     sizes = (rows, padded, pitch, length, into, width, taps, span, dilation, stride, rate, taps if is_depthwise else 0)
     grid = (cdiv(rows * pitch, tile.columns) * cdiv(width, tile.channels),)
@@ -94,7 +94,7 @@ class FusedConvOps(Ops):
             return x
         x, (rows, length, width) = _dense_rows(x), x.shape
         history, rate = 0 if tails is None else tails.shape[1], length // clock.frames
-        snake, slope = _unpack(activation)
+        snake, slope = unpack(activation)
         out, channels = x.new_empty(rows, history + length, width), 32 if width % 64 else 64
         grid = (cdiv(width, channels), cdiv(history + length, 4096 // channels), rows)
         sizes = (x.stride(0), length, history, width, rate, lag, 4096 // channels, channels)
@@ -108,7 +108,7 @@ class FusedConvOps(Ops):
     def pad(self, x: Tensor, activation: Activation, padding: tuple[int, int], length: Tensor | None) -> Tensor:
         if activation is None and length is None and not any(padding):
             return x
-        (rows, columns, width), (snake, slope) = x.shape, _unpack(activation)
+        (rows, columns, width), (snake, slope) = x.shape, unpack(activation)
         padded = columns + sum(padding)
         out, grid = x.new_empty(rows, padded, width), (cdiv(padded, 32) * cdiv(width, 64), rows)
         launch(conv.pad, grid, x.contiguous(), snake, out, length, slope, columns, padding[0], padded, width, 32, 64)

@@ -11,6 +11,7 @@ from triton import cdiv, next_power_of_2
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from streamtts.ops.reference import FEW_TOKENS, GREEDY_BELOW, SHORT_POSITIONS, Matrix, Norm
+from streamtts.ops.triton.clips import FusedClipOps
 from streamtts.ops.triton.conv import FusedConvOps
 from streamtts.ops.triton.fp8 import FusedFp8Ops
 from streamtts.ops.triton.kernels import projection, sampling, short
@@ -109,6 +110,9 @@ def _sample(
 
 class FusedOps(FusedPagedOps, FusedFp8Ops, FusedConvOps):
     ragged = True
+
+    def for_clips(self) -> FusedClipOps:
+        return FusedClipOps()
 
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
         if norm.gain.dim() > 1:
