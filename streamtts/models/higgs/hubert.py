@@ -13,7 +13,7 @@ HEADS = 12  # no tensor's shape tells
 
 
 def _linear(weights: Weights, names: list[str], out: int, into: int) -> Conv:
-    """Layers that share an input, side by side. As a convolution, they take half the time of cuBLAS's float32."""
+    """Layers that share an input, side by side. They run as a convolution, which is quicker than cuBLAS's float32."""
     weight = torch.cat([weights.take(f"{name}.weight", out, into) for name in names])
     bias = torch.cat([weights.take(f"{name}.bias", out) for name in names])
     return Conv(weights.ops, weight[..., None], bias, causal=True)

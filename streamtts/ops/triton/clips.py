@@ -21,7 +21,7 @@ def _convolve(
     activation: Activation,
     skip: Tensor | None,
 ) -> Tensor:
-    ((padded, into), (width, taps, span)) = x.squeeze(0).shape, halves.shape[1:]
+    (padded, into), (width, taps, span) = x.squeeze(0).shape, halves.shape[1:]
     groups, length = into // span, (padded - (taps - 1) * dilation - 1) // stride + 1
     if dilation == groups == 1:  # the taps lie side by side, so they are read as one
         taps, span = 1, taps * span
@@ -36,7 +36,7 @@ def _convolve(
 
 
 class FusedClipOps(FusedConvOps):
-    """Twice as quick as the decoders' float32, but without its range, which a decoder that overflows depends on."""
+    """Quicker than the decoders' float32, but without its range, which a decoder that overflows depends on."""
 
     def pack_filters(self, weight: Tensor) -> Tensor:
         """Gives float16 [2, out, taps, in], unless each filter reads one channel."""

@@ -187,7 +187,7 @@ def convolve(
                 )
                 filters = weight + (channels * taps + tap) * span + depths[:, None]
                 filters = tl.load(filters, (channels < width) & (depths[:, None] < span), 0.0)
-                # Float32 takes three TF32 products, since one alone is coarse enough to change a reference's codes.
+                # Float32 takes three TF32 products, as one alone is no more exact than float16.
                 total = tl.dot(values, filters, total, input_precision="tf32x3")
         if bias is not None:
             total += tl.load(bias + channels, channels < width, 0.0).to(tl.float32)
