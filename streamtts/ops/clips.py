@@ -1,4 +1,4 @@
-"""Runs a reference encoder at a few fixed lengths. cuDNN takes up to 700 ms to plan for each new length."""
+"""Runs a reference encoder at a few fixed lengths, for its graphs and for cuDNN, which plans anew for each length."""
 
 from collections.abc import Callable
 

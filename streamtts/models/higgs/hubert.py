@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from streamtts.models.higgs.dac import affine
 from streamtts.models.layers.conv import Conv, Downsample, Signal
 from streamtts.models.layers.weights import Weights
 
@@ -14,8 +15,7 @@ HEADS = 12  # no tensor's shape tells
 
 def _linear(weights: Weights, names: list[str], out: int, into: int) -> Conv:
     """Layers that share an input, side by side. They run as a convolution, which is quicker than cuBLAS's float32."""
-    weight = torch.cat([weights.take(f"{name}.weight", out, into) for name in names])
-    bias = torch.cat([weights.take(f"{name}.bias", out) for name in names])
+    weight, bias = map(torch.cat, zip(*(affine(weights, name, out, into) for name in names)))
     return Conv(weights.ops, weight[..., None], bias, causal=True)
 
 

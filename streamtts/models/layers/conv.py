@@ -145,12 +145,12 @@ class Downsample:
         activation: Activation = None,
     ) -> None:
         self.ops, self.bias, self.stride, self.padding, self.activation = ops, bias, stride, padding, activation
-        self.weight, self.taps = ops.pack_filters(weight.transpose(1, 2).contiguous()), weight.shape[2]
+        self.weight = ops.pack_filters(weight.transpose(1, 2).contiguous())
 
     def __call__(self, x: Signal) -> Signal:
         padded = self.ops.pad(x.values, self.activation, self.padding, x.length if self.padding[1] else None)
         values = self.ops.convolve(padded, self.weight, self.bias, 1, None, None, self.stride)
-        gained = sum(self.padding) - self.taps + self.stride
+        gained = sum(self.padding) - self.weight.shape[-2] + self.stride
         return Signal(values, length=None if x.length is None else (x.length + gained) // self.stride)
 
 
